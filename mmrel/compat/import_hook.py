@@ -1,0 +1,61 @@
+"""What must happen before mmrel is imported, so that mmdet can be imported first.
+
+`mmrel.pth` calls `install` when Python starts. The hook is idle until one of two modules is imported:
+
+- `mmcv._ext`, the compiled ops: the stand-in is supplied if there is no compiled one.
+- `mmengine.config.config`: it learns `_base_ = "mmrel::..."`, which is resolved before `custom_imports` runs.
+
+Every Python process of the environment loads this file, so it imports next to nothing.
+"""
+
+from __future__ import annotations
+
+import sys
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+
+_OPS = "mmcv._ext"
+_CONFIG = "mmengine.config.config"
+_PREFIX = "mmrel::"
+
+
+def _teach_inheritance(module: object) -> None:
+    config_class = vars(module)["Config"]
+    original = config_class._get_cfg_path
+
+    def get_cfg_path(cfg_path: str, filename: str) -> tuple[str, str | None]:
+        if not cfg_path.startswith(_PREFIX):
+            return original(cfg_path, filename)
+        from mmrel.packaged_configs import find_config
+
+        return str(find_config(cfg_path.removeprefix(_PREFIX))), None  # No scope: mmrel registers in mmdet's.
+
+    config_class._get_cfg_path = staticmethod(get_cfg_path)
+
+
+class _ConfigLoader(SourceFileLoader):
+    def exec_module(self, module: object) -> None:
+        super().exec_module(module)  # type: ignore[arg-type]
+        _teach_inheritance(module)
+
+
+class _Finder:
+    @staticmethod
+    def find_spec(name: str, path: list[str] | None = None, target: object = None) -> ModuleSpec | None:
+        if name not in (_OPS, _CONFIG):
+            return None
+        spec = PathFinder.find_spec(name, path)
+        if name == _OPS and spec is None:
+            stand_in = __file__.removesuffix("import_hook.py") + "mmcv_ext.py"
+            return ModuleSpec(name, SourceFileLoader(name, stand_in), origin=stand_in)
+        if name == _CONFIG and spec is not None and spec.origin is not None:
+            spec.loader = _ConfigLoader(name, spec.origin)
+        return spec
+
+
+def install() -> None:
+    """Put the hook in place, once."""
+    if any(finder is _Finder for finder in sys.meta_path):
+        return
+    sys.meta_path.insert(0, _Finder)  # type: ignore[arg-type]
+    if _CONFIG in sys.modules:
+        _teach_inheritance(sys.modules[_CONFIG])

@@ -1,0 +1,52 @@
+"""mmengine's runner, without its assumption that several processes means CUDA."""
+
+import os
+from typing import Any
+
+import torch
+import torch.distributed
+from mmengine.dist import init_dist, is_distributed
+from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
+from mmengine.runner import Runner
+from torch import nn
+
+from mmrel.compat.old_torch import HAS_FUSED_CPU_OPTIMISERS
+
+
+def join_processes(launcher: str, dist_cfg: dict) -> None:
+    """Start the process group, once: as `dist_cfg` says on GPUs, and over gloo without."""
+    if launcher == "none" or is_distributed():
+        return
+    if torch.cuda.is_available():
+        init_dist(launcher, **dist_cfg)
+        return
+    if launcher == "slurm":  # slurm_train.sh exports the address; the ranks differ per task.
+        os.environ.update(RANK=os.environ["SLURM_PROCID"], WORLD_SIZE=os.environ["SLURM_NTASKS"])
+    torch.distributed.init_process_group("gloo")
+
+
+class PortableRunner(Runner):
+    """A `Runner` that also runs distributed on CPUs, and resumes without executing a stored config."""
+
+    def setup_env(self, env_cfg: dict) -> None:
+        join_processes(self.launcher, env_cfg.get("dist_cfg", {}))
+        super().setup_env(env_cfg)
+
+    def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:
+        if not self.distributed or torch.cuda.is_available():
+            return super().wrap_model(model_wrapper_cfg, model)
+        return MMDistributedDataParallel(
+            module=revert_sync_batchnorm(model),  # SyncBatchNorm has no CPU kernel.
+            broadcast_buffers=False,
+            find_unused_parameters=self.cfg.get("find_unused_parameters", False),
+        )
+
+    def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
+        if isinstance(optim_wrapper, dict) and not (HAS_FUSED_CPU_OPTIMISERS or torch.cuda.is_available()):
+            optim_wrapper.get("optimizer", {}).pop("fused", None)
+        return super().build_optim_wrapper(optim_wrapper)
+
+    def load_checkpoint(self, filename: str, *args: object, **kwargs: object) -> dict:
+        checkpoint = super().load_checkpoint(filename, *args, **kwargs)
+        checkpoint.get("meta", {}).pop("config", None)  # `resume` would run it as Python.
+        return checkpoint
