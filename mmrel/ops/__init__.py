@@ -1,0 +1,1 @@
+"""Functions on tensors, in plain torch."""
