@@ -1,0 +1,1 @@
+"""Annotation files, one module a format, all giving `Annotations`. Nothing here imports torch."""

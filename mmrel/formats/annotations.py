@@ -1,0 +1,152 @@
+"""What every format is read into, for ground truth and predictions alike."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from mmrel.errors import MMRelError
+
+
+@dataclass
+class Scene:
+    """One image's N boxes and R relations.
+
+    Attributes:
+        name: the image's file name, as the annotations give it.
+        boxes: [N, 4] as x1, y1, x2, y2, in the image's pixels.
+        labels: [N], indices into the classes.
+        crowd: [N], True for regions that are neither learned from nor scored.
+        scores: [N], 1 for ground truth.
+        relations: [R, 3] as subject, predicate, object. The ends index the boxes.
+        relation_scores: [R].
+        areas: [N] where the file states them (COCO's are those of the masks), else None.
+        masks: N of COCO's `segmentation` where the file has any, else None.
+    """
+
+    name: str
+    width: int
+    height: int
+    boxes: np.ndarray
+    labels: np.ndarray
+    crowd: np.ndarray
+    scores: np.ndarray
+    relations: np.ndarray
+    relation_scores: np.ndarray
+    path: Path | None = None
+    areas: np.ndarray | None = None
+    masks: list[Any] | None = None
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        size: tuple[int, int],
+        boxes: Any,
+        labels: Any,
+        relations: Any = (),
+        *,
+        crowd: Any = None,
+        scores: Any = None,
+        relation_scores: Any = None,
+    ) -> Scene:
+        """From lists or arrays, with defaults for what ground truth lacks. `size` is width, height."""
+        relations = np.asarray(relations, dtype=np.int64).reshape(-1, 3)
+        return cls(
+            name,
+            *size,
+            boxes=np.asarray(boxes, dtype=np.float64).reshape(-1, 4),
+            labels=np.asarray(labels, dtype=np.int64),
+            crowd=np.zeros(len(labels), dtype=bool) if crowd is None else np.asarray(crowd, dtype=bool),
+            scores=np.ones(len(labels)) if scores is None else np.asarray(scores, dtype=np.float64),
+            relations=relations,
+            relation_scores=np.ones(len(relations)) if relation_scores is None else np.asarray(relation_scores, float),
+        )
+
+    def keep_boxes(self, keep: np.ndarray) -> Scene:
+        """The boxes where `keep` [N] is True, and the relations among them."""
+        relations, surviving = follow_boxes(self.relations, np.flatnonzero(keep), len(keep))
+        return replace(
+            self,
+            boxes=self.boxes[keep],
+            labels=self.labels[keep],
+            crowd=self.crowd[keep],
+            scores=self.scores[keep],
+            areas=None if self.areas is None else self.areas[keep],
+            masks=None if self.masks is None else [mask for mask, kept in zip(self.masks, keep) if kept],
+            relations=relations,
+            relation_scores=self.relation_scores[surviving],
+        )
+
+    def keep_relations(self, keep: np.ndarray) -> Scene:
+        return replace(self, relations=self.relations[keep], relation_scores=self.relation_scores[keep])
+
+    def confident(self, threshold: float) -> Scene:
+        """The boxes and relations that score at least `threshold`. A kept relation keeps its boxes."""
+        scene = self.keep_relations(self.relation_scores >= threshold)
+        keep = scene.scores >= threshold
+        keep[scene.relations[:, [0, 2]]] = True
+        return scene.keep_boxes(keep)
+
+
+@dataclass
+class Annotations:
+    """A set of scenes, the names of their labels, and what was wrong in the file they came from."""
+
+    source: str
+    scenes: list[Scene]
+    classes: list[str]
+    predicates: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+    def renamed(self, classes: Sequence[str], predicates: Sequence[str]) -> Annotations:
+        """The same scenes with their labels as indices into other lists, matched by name."""
+        to_class = self._lookup("class", self.classes, classes, [s.labels for s in self.scenes])
+        to_predicate = self._lookup("predicate", self.predicates, predicates, [s.relations[:, 1] for s in self.scenes])
+        scenes = []
+        for scene in self.scenes:
+            relations = scene.relations.copy()
+            relations[:, 1] = to_predicate[relations[:, 1]]
+            scenes.append(replace(scene, labels=to_class[scene.labels], relations=relations))
+        return replace(self, scenes=scenes, classes=list(classes), predicates=list(predicates))
+
+    def without_relations(self) -> Annotations:
+        return replace(self, scenes=[s.keep_relations(np.zeros(0, dtype=int)) for s in self.scenes], predicates=[])
+
+    def _lookup(self, kind: str, old: Sequence[str], new: Sequence[str], used: list[np.ndarray]) -> np.ndarray:
+        places = {name: i for i, name in enumerate(new)}
+        labels = np.unique(np.concatenate([np.zeros(0, dtype=np.int64), *used]))
+        if unknown := [old[label] for label in labels if old[label] not in places]:
+            raise MMRelError(
+                f"{self.source}: the model has no {kind} named {_listed(unknown)}. It knows {_listed(new)}. "
+                "Names must match; use a model trained on this data."
+            )
+        return np.array([places.get(name, -1) for name in old], dtype=np.int64)
+
+
+def _listed(names: Sequence[str], limit: int = 8) -> str:
+    return ", ".join(map(repr, names[:limit])) + (f" and {len(names) - limit} more" if len(names) > limit else "")
+
+
+def follow_boxes(relations: np.ndarray, kept: np.ndarray, num_boxes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Relations [R, 3] after the boxes have become `boxes[kept]`, and which of the R still have both ends."""
+    places = np.full(num_boxes, -1)
+    places[kept] = np.arange(len(kept))
+    moved = np.stack([places[relations[:, 0]], relations[:, 1], places[relations[:, 2]]], axis=1)
+    surviving = (moved >= 0).all(1)
+    return moved[surviving], surviving
+
+
+def image_size(path: Path) -> tuple[int, int]:
+    """Width and height as the image is shown, from its header."""
+    try:
+        with Image.open(path) as image:
+            on_its_side = image.getexif().get(ExifTags.Base.Orientation, 1) > 4
+            return (image.height, image.width) if on_its_side else image.size
+    except OSError as error:
+        raise MMRelError(f"{path}: the annotations give no size for this image, and it cannot be read.") from error
