@@ -1,0 +1,1 @@
+from mmrel.models.detectors.relation_detector import PARTS, STAGES, RelationDetector

@@ -1,0 +1,1 @@
+from mmrel.models.necks.relation_neck import RelationNeck

@@ -1,0 +1,1 @@
+from mmrel.models.post_processors.learned_nms import LearnedNMS

@@ -1,0 +1,83 @@
+"""What learned NMS and DR-Net take from a detector."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+
+@dataclass
+class Detections:
+    """M labelled boxes from the images of a batch, before or after duplicates are removed.
+
+    A RoI head proposes every class for each region it looked at. So features and class distributions are stored
+    once for each of the N regions, and a detection points to its region.
+
+    Attributes:
+        boxes: [M, 4] as x1, y1, x2, y2, in the pixels of the network's input.
+        scores, labels: [M].
+        images: [M], the image's index in the batch. Never falls from one row to the next.
+        regions: [M], rows of `feats` and `probs`.
+        feats: [N, D].
+        probs: [N, C + 1], with the background last.
+    """
+
+    boxes: Tensor
+    scores: Tensor
+    labels: Tensor
+    images: Tensor
+    regions: Tensor
+    feats: Tensor
+    probs: Tensor
+
+    @classmethod
+    def from_labels(
+        cls, boxes: Tensor, scores: Tensor, labels: Tensor, images: Tensor, feats: Tensor, num_classes: int
+    ) -> Detections:
+        """For boxes without a class distribution: the label gets its score, and the background the rest."""
+        probs = F.pad(scores.new_zeros(len(scores), num_classes).scatter_(1, labels[:, None], scores[:, None]), (0, 1))
+        probs[:, -1] = (1 - scores).clamp(min=0)
+        return cls(boxes, scores, labels, images, torch.arange(len(boxes), device=boxes.device), feats, probs)
+
+    @classmethod
+    def from_regions(cls, boxes: Tensor, probs: Tensor, images: Tensor, feats: Tensor, min_score: float) -> Detections:
+        """Each class of each region that scores above `min_score`. `boxes` is [N, 1 or C, 4]."""
+        regions, labels = (probs[:, :-1] > min_score).nonzero(as_tuple=True)
+        boxes = boxes.expand(-1, probs.shape[1] - 1, -1)[regions, labels]
+        return cls(boxes, probs[regions, labels], labels, images[regions], regions, feats, probs)
+
+    @classmethod
+    def batch(cls, singles: Sequence[Detections]) -> Detections:
+        """Join the detections of single images."""
+        parts, first_region = [], 0
+        for image, one in enumerate(singles):
+            parts.append(vars(replace(one, images=one.images + image, regions=one.regions + first_region)))
+            first_region += len(one.feats)
+        return cls(**{name: torch.cat([part[name] for part in parts]) for name in parts[0]})
+
+    @property
+    def num_classes(self) -> int:
+        return self.probs.shape[1] - 1
+
+    def __len__(self) -> int:
+        return len(self.boxes)
+
+    def __getitem__(self, rows: Tensor) -> Detections:
+        return replace(self, **{n: vars(self)[n][rows] for n in ("boxes", "scores", "labels", "images", "regions")})
+
+    def compact(self) -> Detections:
+        """Without the regions that no detection points to."""
+        used, regions = self.regions.unique(return_inverse=True)
+        return replace(self, regions=regions, feats=self.feats[used], probs=self.probs[used])
+
+    def counts(self, batch_size: int) -> list[int]:
+        return self.images.bincount(minlength=batch_size).tolist()
+
+
+def image_indices(per_image: Sequence[Tensor]) -> Tensor:
+    """For the rows of `torch.cat(per_image)`, which image each came from."""
+    return torch.cat([torch.full((len(rows),), i, device=rows.device) for i, rows in enumerate(per_image)])

@@ -1,0 +1,47 @@
+"""Relations inside a `DetDataSample`, and the way between a sample and a `Scene`.
+
+A sample gains these fields, all `InstanceData`:
+
+- `gt_relations`, `pred_relations`: `subjects` and `objects` index the instances; `labels`; `scores`.
+- `given_instances`: boxes in original pixels to use in place of detection, with `labels` and `scores` if known.
+- `given_pairs`: `subjects` and `objects` among the given instances, to score in place of all pairs.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.structures import InstanceData
+
+from mmrel.formats.annotations import Scene
+
+
+def relation_data(relations: np.ndarray) -> InstanceData:
+    """From [R, 3] as subject, predicate, object."""
+    subjects, labels, objects = torch.tensor(relations, dtype=torch.long).reshape(-1, 3).unbind(1)
+    return InstanceData(subjects=subjects, objects=objects, labels=labels)
+
+
+def instances_of(scene: Scene) -> InstanceData:
+    boxes, scores = (torch.tensor(values, dtype=torch.float32) for values in (scene.boxes, scene.scores))
+    return InstanceData(bboxes=boxes, labels=torch.tensor(scene.labels), scores=scores)
+
+
+def scene_of(sample: Any, prefix: str = "pred") -> Scene:
+    """The "pred" or "gt" side of a data sample, or of the dict that mmengine's evaluator makes of one."""
+    fields: Mapping = sample if isinstance(sample, Mapping) else sample.to_dict()
+    instances, relations = (
+        {key: value.detach().cpu().numpy() for key, value in part.items() if isinstance(value, torch.Tensor)}
+        for part in (fields[f"{prefix}_instances"], fields.get(f"{prefix}_relations", {}))
+    )
+    height, width = fields.get("ori_shape", (0, 0))[:2]
+    return Scene.of(
+        str(fields.get("img_path") or ""),
+        (width, height),
+        instances["bboxes"],
+        instances["labels"],
+        np.stack([relations[key] for key in ("subjects", "labels", "objects")], axis=1) if relations else (),
+        scores=instances.get("scores"),
+        relation_scores=relations.get("scores"),
+    )
