@@ -1,0 +1,2 @@
+from mmrel.datasets.scene_dataset import SceneDataset
+from mmrel.datasets.transforms import LoadRelations, PackRelationInputs

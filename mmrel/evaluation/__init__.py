@@ -1,0 +1,1 @@
+"""Scores boxes and triplets. Only `metric` imports torch."""

@@ -1,0 +1,43 @@
+"""The mmengine metric."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from mmdet.registry import METRICS
+from mmengine.evaluator import BaseMetric
+
+from mmrel.evaluation.boxes import box_metrics
+from mmrel.evaluation.protocols import SCORE_THR, find_task
+from mmrel.evaluation.triplets import match, summarise
+from mmrel.structures import scene_of
+
+
+@METRICS.register_module()
+class SceneMetric(BaseMetric):
+    """COCO mAP for detected boxes, and recalls and F1 for triplets, against a `SceneDataset`.
+
+    Args:
+        task: one of `TASKS`. The data set's `given` must fit it; `mmrel test --task` sets both.
+        k: how many predicates a pair may contribute. By default all.
+        score_thr: where precision, recall and F1 are taken.
+    """
+
+    default_prefix = ""
+
+    def __init__(self, task: str = "sgdet", k: int | None = None, score_thr: float = SCORE_THR) -> None:
+        # Despite its name this gathers over the process group, gloo too. "cpu" needs a folder that all nodes share.
+        super().__init__(collect_device="gpu", prefix="")
+        self.task, self.k, self.score_thr = find_task(task), k, score_thr
+
+    def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
+        for sample in data_samples:
+            truth, predicted = sample["truth"], scene_of(sample)
+            matches = match(truth, predicted, self.task, self.k, self.score_thr) if "pred_relations" in sample else None
+            truth.masks = None
+            self.results.append((truth, predicted.keep_relations(np.zeros(0, dtype=int)), matches))
+
+    def compute_metrics(self, results: list) -> dict[str, float]:
+        truths, predictions, matches = zip(*results)
+        metrics = {} if self.task.given else box_metrics(truths, predictions, self.dataset_meta["classes"])
+        return metrics | summarise([one for one in matches if one is not None], self.task)

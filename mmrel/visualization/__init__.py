@@ -1,0 +1,1 @@
+from mmrel.visualization.visualizer import SceneGraphVisualizer
