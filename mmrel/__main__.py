@@ -1,0 +1,3 @@
+from mmrel.cli.main import main
+
+main()

@@ -1,0 +1,80 @@
+"""mmdet's `DetInferencer`, with triplets."""
+
+from pathlib import Path
+
+import mmengine
+import torch
+from mmdet.apis import DetInferencer
+from mmdet.registry import MODELS
+from mmdet.structures import DetDataSample
+from mmengine.config import Config
+from torch import nn
+
+from mmrel.engine.checkpoints import load_weights, open_checkpoint
+from mmrel.engine.testing import inference_config
+from mmrel.errors import MMRelError
+from mmrel.evaluation.protocols import SCORE_THR
+
+
+def _check_device(device: str | None) -> None:
+    try:
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError) as error:
+        raise MMRelError(f"--device {device}: torch cannot use it here. Try cpu or cuda:0.") from error
+
+
+class SceneGraphInferencer(DetInferencer):
+    """Each prediction gains `triplets`, and each picture their arrows.
+
+    Unlike `DetInferencer(weights=...)`, this runs no code from the checkpoint.
+
+    Args:
+        model: a config of your own to use in place of the stored one.
+        weights: a checkpoint, or a name from mmdet's zoo.
+        triplet_thr: triplets that score less are left out of `triplets`; `pred_relations` has them all.
+        amp: compute in 16 bits where the device can.
+    """
+
+    def __init__(
+        self,
+        model: str | Path | Config | None = None,
+        weights: str | Path | None = None,
+        device: str | None = None,
+        triplet_thr: float = SCORE_THR,
+        amp: bool = False,
+        show_progress: bool = True,
+    ) -> None:
+        if weights is None:  # So that SceneGraphInferencer("final.pth") works too.
+            model, weights = None, str(model)
+        _check_device(device)
+        self._trained, self.triplet_thr = open_checkpoint(weights, model), triplet_thr
+        cfg = inference_config(self._trained)
+        cfg.model.amp = amp
+        super().__init__(cfg, device=device, show_progress=show_progress)
+
+    def _init_model(self, cfg: Config, weights: None, device: str = "cpu") -> nn.Module:
+        trained = vars(self).pop("_trained")
+        model = MODELS.build(cfg.model)
+        load_weights(model, trained)
+        model.cfg = cfg
+        model.dataset_meta = dict(classes=trained.classes, predicates=trained.predicates, palette="random")
+        return model.to(device).eval()
+
+    def pred2dict(self, data_sample: DetDataSample, pred_out_dir: str = "") -> dict:
+        """`subject` and `object` index the boxes, and `text` is the triplet in words."""
+        result, names = super().pred2dict(data_sample), self.model.dataset_meta
+        if "pred_relations" in data_sample:
+            relations = data_sample.pred_relations[data_sample.pred_relations.scores >= self.triplet_thr]
+            classes = [names["classes"][label] for label in result["labels"]]
+            columns = (relations[key].tolist() for key in ("subjects", "labels", "objects", "scores"))
+            result["triplets"] = [
+                dict(
+                    subject=s, predicate=p, object=o, score=score, text=(classes[s], names["predicates"][p], classes[o])
+                )
+                for s, p, o, score in zip(*columns)
+            ]
+        if pred_out_dir:
+            stem = Path(data_sample.get("img_path") or str(self.num_predicted_imgs)).stem
+            mmengine.dump(result, Path(pred_out_dir, "preds", f"{stem}.json"))
+            self.num_predicted_imgs += 1
+        return result

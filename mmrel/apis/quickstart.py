@@ -1,0 +1,63 @@
+"""`mmrel quickstart`: all three parts, from data to pictures."""
+
+import itertools
+from dataclasses import dataclass
+from pathlib import Path
+
+from mmrel.apis.prediction import predict
+from mmrel.apis.training import test, train
+from mmrel.datasets.generated import SIZE, write_scenes
+from mmrel.formats.folder import open_folder
+
+_NUM_PICTURES = 8
+# The generated scenes are small and easy, so they get a shorter schedule and fewer proposals than the configs have.
+_QUICK_DETECTOR = {
+    "image_scale": (SIZE, SIZE),
+    "model.backbone.frozen_stages": 4,
+    "model.train_cfg.rpn_proposal": dict(nms_pre=200, max_per_img=64),
+    "model.test_cfg.rpn": dict(nms_pre=200, max_per_img=64),
+    "train_dataloader.batch_size": 4,
+    "optim_wrapper.optimizer.lr": 1e-3,
+    "train_cfg.max_epochs": 4,
+}
+_QUICK_RELATIONS = {
+    "train_dataloader.batch_size": 4,
+    "stages.pair_filter.train_cfg.max_epochs": 2,
+    "stages.relation_head.train_cfg.max_epochs": 8,
+    "stages.relation_head.optim_wrapper.optimizer.lr": 2e-3,
+}
+
+
+@dataclass
+class QuickstartResult:
+    """`metrics` has a row for each model."""
+
+    metrics: dict[str, dict]
+    model: Path
+    pictures: Path
+
+
+def quickstart(data: str | Path | None = None, work_dir: str | Path | None = None) -> QuickstartResult:
+    """Train relation necks with learned NMS, and DR-Net on top if the data has relations. Then score and draw.
+
+    Args:
+        data: by default, generated scenes.
+        work_dir: by default a new folder in work_dirs/.
+    """
+    free = (Path("work_dirs", "quickstart" + (f"_{n}" if n > 1 else "")) for n in itertools.count(1))
+    work_dir = Path(work_dir or next(folder for folder in free if not folder.exists()))
+    generated = data is None
+    if data is None:
+        write_scenes(data := work_dir / "scenes")
+    folder = open_folder(data)
+    split = folder.first_of("test", "val") or folder.splits[0]
+
+    options = _QUICK_DETECTOR if generated else {}
+    model = train("relation-rcnn_r18_small", data, work_dir / "relation-rcnn", options=options)
+    metrics = {"Relation necks + learned NMS": test(model)}
+    if folder.predicates:
+        options = _QUICK_RELATIONS if generated else {}
+        model = train("drnet_r18_small", data, work_dir / "drnet", detector=model, options=options)
+        metrics |= {"DR-Net, detected boxes": test(model), "DR-Net, given boxes": test(model, task="predcls")}
+    predict([str(scene.path) for scene in folder.split(split).scenes[:_NUM_PICTURES]], work_dir, model)
+    return QuickstartResult(metrics, model, work_dir / "pictures")

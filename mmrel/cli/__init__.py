@@ -1,0 +1,1 @@
+"""The command line. Torch is imported only once a command needs it."""

@@ -1,0 +1,31 @@
+"""Arguments that several commands share."""
+
+import argparse
+
+from mmrel.errors import MMRelError
+
+
+def add_amp(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--amp", action="store_true", help="compute in 16 bits where the CPU or GPU can")
+
+
+def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--data", metavar="DIR", help="a folder of COCO json or Pascal VOC xml, with its images")
+    parser.add_argument("--work-dir", metavar="DIR", help="where logs and results go")
+    add_amp(parser)
+    parser.add_argument(
+        "--cfg-options", nargs="+", action="extend", default=[], metavar="K=V", help="overrule keys of the config"
+    )
+    parser.add_argument("--launcher", choices=["none", "pytorch", "slurm", "mpi"], help="set by tools/dist_*.sh")
+    parser.add_argument("--local_rank", "--local-rank", help=argparse.SUPPRESS)  # mmdet's tools take it.
+
+
+def config_options(args: argparse.Namespace) -> dict:
+    """`--cfg-options` as mmengine parses them, and `--launcher`."""
+    from mmengine.config import DictAction
+
+    if wrong := [option for option in args.cfg_options if "=" not in option]:
+        raise MMRelError(f"--cfg-options takes KEY=VALUE, not {wrong[0]!r}.")
+    parsed = argparse.Namespace()
+    DictAction([], "options")(argparse.ArgumentParser(), parsed, args.cfg_options)
+    return parsed.options | ({"launcher": args.launcher} if args.launcher else {})

@@ -1,0 +1,48 @@
+"""Train a config on a data set."""
+
+import argparse
+
+from mmrel.cli.arguments import add_run_arguments, config_options
+from mmrel.packaged_configs import find_config
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "config", help="a file, or a packaged config such as relation-rcnn_r18_small or drnet_r18_small"
+    )
+    add_run_arguments(parser)
+    parser.add_argument(
+        "--detector", metavar="CHECKPOINT", help="a frozen detector: a file, or a name from mmdet's zoo"
+    )
+    parser.add_argument("--detector-config", metavar="FILE", help="its config, if the checkpoint stores none")
+    parser.add_argument("--stage", help="train only this stage: detector, post_processor, pair_filter or relation_head")
+    parser.add_argument(
+        "--resume", nargs="?", const="auto", metavar="CHECKPOINT", help="go on from the latest checkpoint, or this one"
+    )
+    parser.add_argument("--auto-scale-lr", action="store_true", help="scale the learning rate with the batch size")
+
+
+def run(args: argparse.Namespace) -> None:
+    config = find_config(args.config)
+    from mmengine.dist import is_main_process
+
+    from mmrel.apis import train
+
+    options = config_options(args)
+    if args.auto_scale_lr:
+        options["auto_scale_lr.enable"] = True
+    if args.resume not in (None, "auto"):
+        options["resume_from"] = args.resume
+    final = train(
+        config,
+        args.data,
+        args.work_dir,
+        detector=args.detector,
+        detector_config=args.detector_config,
+        stage=args.stage,
+        resume=args.resume is not None,
+        amp=args.amp,
+        options=options,
+    )
+    if is_main_process():
+        print(f"The model is in {final}.")

@@ -1,0 +1,1 @@
+from mmrel.engine.experiment import Experiment

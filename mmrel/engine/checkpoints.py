@@ -1,0 +1,127 @@
+"""Trained models on disk."""
+
+from collections import OrderedDict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmdet.utils import get_test_pipeline_cfg
+from mmengine.config import Config, ConfigDict
+from mmengine.infer import BaseInferencer
+from torch import nn
+
+import mmrel
+from mmrel.compat.checkpoint_io import URL_PREFIXES, load_file, load_url
+from mmrel.engine.configs import load_config, wrapped
+from mmrel.engine.literals import dump_literals, parse_literals
+from mmrel.engine.vetting import vetted
+from mmrel.errors import MMRelError
+from mmrel.files import replacing
+
+FORMAT_VERSION = 1
+
+
+@dataclass
+class TrainedModel:
+    """All that is taken from a checkpoint.
+
+    Attributes:
+        model: a `RelationDetector`'s config.
+        pipeline: its test pipeline.
+        data: the folder it was trained on, if the checkpoint says.
+    """
+
+    source: str
+    model: ConfigDict
+    pipeline: list[dict]
+    weights: dict[str, torch.Tensor]
+    classes: list[str]
+    predicates: list[str]
+    data: str | None
+
+
+def save_final(model: nn.Module, cfg: Config, vocabulary: dict, folder: Path) -> None:
+    """Write config.py, and then final.pth, whose presence marks a finished run."""
+    text = dump_literals(cfg.to_dict())
+    names = {key: tuple(vocabulary.get(key) or ()) for key in ("classes", "predicates")}
+    meta = dict(mmrel_format=FORMAT_VERSION, mmrel_version=mmrel.__version__, cfg=text, dataset_meta=names)
+    weights = model.state_dict()
+    weights.update((name, tensor.cpu().contiguous()) for name, tensor in list(weights.items()))
+    with replacing(folder / "config.py") as partial:
+        partial.write_text(text, encoding="utf-8")
+    with replacing(folder / "final.pth") as partial:
+        torch.save(dict(meta=meta, state_dict=weights), partial)
+
+
+def open_checkpoint(source: str | Path, config: str | Path | Config | None = None) -> TrainedModel:
+    """Read a checkpoint without running anything in it.
+
+    Args:
+        source: a file, a URL, or a name from mmdet's model zoo.
+        config: a config to use in place of the stored one. It is the caller's own, and so trusted.
+    """
+    source = str(source)
+    if not Path(source).expanduser().is_file() and "/" not in source and not source.endswith((".pth", ".pt")):
+        zoo_config, source = _from_model_zoo(source)
+        config = config or zoo_config
+    checkpoint = load_url(source) if source.startswith(URL_PREFIXES) else load_file(source)
+    if not isinstance(checkpoint, dict) or not isinstance(meta := checkpoint.get("meta", {}), dict):
+        raise MMRelError(f"{source}: not an mmdet checkpoint.")
+    if meta.get("mmrel_format", 0) not in range(FORMAT_VERSION + 1):
+        raise MMRelError(f"{source}: was written by a newer mmrel (format {meta['mmrel_format']}). Upgrade mmrel.")
+
+    if config is None:
+        cfg = _stored_config(meta, source)
+        model, pipeline = (vetted(part, source) for part in (cfg.model.to_dict(), _plain_pipeline(cfg)))
+    else:
+        cfg = config if isinstance(config, Config) else load_config(config)
+        model, pipeline = cfg.model.to_dict(), _plain_pipeline(cfg)
+    names = {key.lower(): value for key, value in meta.get("dataset_meta", {}).items()}
+    classes = names.get("classes") or meta.get("CLASSES")
+    if not classes:
+        raise MMRelError(f"{source}: stores no class names, so its labels cannot be matched to the data's.")
+    predicates = names.get("predicates", ()) if model.get("relation_head") else ()
+    weights = checkpoint.get("state_dict", checkpoint)
+    return TrainedModel(source, wrapped(model), pipeline, weights, list(classes), list(predicates), cfg.get("data"))
+
+
+def _plain_pipeline(cfg: Config | ConfigDict) -> list[dict]:
+    return [step.to_dict() for step in get_test_pipeline_cfg(cfg)]
+
+
+def _stored_config(meta: dict[str, Any], source: str) -> ConfigDict:
+    try:
+        cfg = ConfigDict(parse_literals(meta["cfg"]))
+        cfg.model.type, get_test_pipeline_cfg(cfg)
+    except (KeyError, ValueError, AttributeError, RuntimeError) as error:
+        raise MMRelError(
+            f"{source}: stores no config that can be read without running it. Give the config file: "
+            "--detector-config for training, or tools/test.py CONFIG CHECKPOINT."
+        ) from error
+    return cfg
+
+
+def _from_model_zoo(name: str) -> tuple[Path, str]:
+    root = BaseInferencer._get_repo_or_mim_dir("mmdet")
+    for entry in BaseInferencer._get_models_from_metafile(root):
+        aliases = entry.get("Alias", [])
+        if name in [entry["Name"], *([aliases] if isinstance(aliases, str) else aliases)] and "Weights" in entry:
+            return Path(root, entry["Config"]), entry["Weights"]
+    raise MMRelError(f"{name}: no such checkpoint file, and no such model in mmdet's zoo.")
+
+
+def load_weights(model: nn.Module, trained: TrainedModel, fresh: tuple[str, ...] = ()) -> None:
+    """Load every weight, except those of the parts named in `fresh`. Anything that does not fit is an error."""
+    skipped = tuple(f"{part}." for part in fresh)
+    weights = OrderedDict((name, value) for name, value in trained.weights.items() if not name.startswith(skipped))
+    weights._metadata = getattr(trained.weights, "_metadata", {})  # type: ignore[attr-defined]
+    try:
+        missing, unexpected = model.load_state_dict(weights, strict=False)
+    except RuntimeError as error:
+        raise MMRelError(f"{trained.source}: does not fit the config: {str(error).splitlines()[1].strip()}") from error
+    missing = [name for name in missing if not name.startswith(skipped)]
+    unexpected = [name for name in unexpected if not name.startswith(("ema_", "data_preprocessor."))]
+    if missing or unexpected:
+        cause = f"lacks {missing[0]}" if missing else f"has {unexpected[0]}, for which the model has no place"
+        raise MMRelError(f"{trained.source}: does not fit the config: it {cause}.")

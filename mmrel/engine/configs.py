@@ -1,0 +1,102 @@
+"""Loads configs, and fits them to a data set."""
+
+import copy
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config, ConfigDict
+
+from mmrel.errors import MMRelError
+from mmrel.formats.folder import open_folder
+from mmrel.packaged_configs import find_config
+
+LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
+_KEPT_DATASET_KEYS = ("pipeline", "indices")
+
+
+def load_config(name: str | Path) -> Config:
+    """A config file, or a packaged config by name."""
+    path = find_config(name)
+    try:
+        return Config.fromfile(path)
+    except (OSError, SyntaxError, NameError, ImportError) as error:
+        raise MMRelError(f"{path}: cannot be loaded as a config ({str(error).splitlines()[0]}).") from error
+
+
+def wrapped(model: Mapping) -> ConfigDict:
+    """Any detector's config as a `RelationDetector`'s."""
+    model = ConfigDict(copy.deepcopy(model))
+    if model.type != "RelationDetector":
+        model.update(type="RelationDetector", base=model.type)
+    return model
+
+
+def nested_dicts(value: Any, skip: str = "") -> Iterator[dict]:
+    """Every dict in `value`, except those under the key `skip`."""
+    if isinstance(value, dict):
+        yield value
+        value = [item for key, item in value.items() if key != skip]
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from nested_dicts(item, skip)
+
+
+def set_label_counts(model: ConfigDict, classes: list[str], predicates: list[str]) -> None:
+    for part in nested_dicts(model, skip="rpn_head"):  # An RPN has one class, "object".
+        if "num_classes" in part:
+            part["num_classes"] = len(classes)
+    if model.get("relation_head"):
+        model.relation_head.num_predicates = len(predicates)
+
+
+def innermost_dataset(loader: ConfigDict) -> ConfigDict:
+    """Below wrappers such as `RepeatDataset`."""
+    dataset = loader.dataset
+    while "dataset" in dataset:
+        dataset = dataset.dataset
+    return dataset
+
+
+def set_image_scale(cfg: Config) -> None:
+    """`image_scale`, if the config has it, becomes the scale of every `Resize`."""
+    for step in nested_dicts([cfg.get(loader) for loader in LOADERS]):
+        if step.get("type") == "Resize" and cfg.get("image_scale"):
+            step["scale"] = tuple(cfg.image_scale)
+
+
+def set_data(cfg: Config, classes: list[str], predicates: list[str]) -> None:
+    """Point every loader and evaluator at the folder `cfg.data`, keeping the pipelines."""
+    folder = open_folder(cfg.data)
+    cfg.data = str(folder.root)
+    defaults = (
+        folder.first_of("train", "trainval") or "train",
+        folder.first_of("val"),
+        folder.first_of("test", "val") or folder.splits[0],
+    )
+    for name, default in zip(LOADERS, defaults):
+        phase = name.removesuffix("_dataloader")
+        if not cfg.get(name):
+            continue
+        dataset = innermost_dataset(cfg[name])
+        if dataset.type != "SceneDataset":
+            for key in dataset.keys() - _KEPT_DATASET_KEYS:
+                del dataset[key]
+        if not (split := dataset.get("split") or default):
+            cfg.val_dataloader = cfg.val_evaluator = cfg.val_cfg = None
+            continue
+        dataset.update(type="SceneDataset", data_root=cfg.data, split=split, test_mode=phase != "train")
+        dataset.vocabulary = dict(classes=list(classes), predicates=list(predicates))
+        if phase == "train":
+            dataset.mirrored = cfg.get("mirrored") or dataset.get("mirrored")
+        elif not isinstance(metric := cfg[f"{phase}_evaluator"], dict) or metric["type"] != "SceneMetric":
+            cfg[f"{phase}_evaluator"] = dict(type="SceneMetric")
+
+
+def frozen_pipeline(test_pipeline: list[dict], with_relations: bool) -> list[dict]:
+    """For learning from a frozen detector: images as it sees them at test time, and mirrored."""
+    load, *steps = copy.deepcopy(test_pipeline)
+    steps = [step for step in steps if step["type"] not in ("LoadAnnotations", "PackDetInputs")]
+    annotations = [dict(type="LoadAnnotations", with_bbox=True), *[dict(type="LoadRelations")] * with_relations]
+    pack = dict(type="PackRelationInputs" if with_relations else "PackDetInputs")
+    return [load, *annotations, dict(type="RandomFlip", prob=0.5), *steps, pack]

@@ -1,0 +1,169 @@
+"""Trains a config's stages in turn."""
+
+from __future__ import annotations
+
+import copy
+import json
+import shutil
+from pathlib import Path
+
+from mmdet.registry import RUNNERS
+from mmengine.config import Config
+from mmengine.dist import barrier, get_world_size, is_main_process
+from mmengine.logging import print_log
+from mmengine.runner import find_latest_checkpoint
+
+from mmrel.compat.runner import join_processes
+from mmrel.engine.checkpoints import TrainedModel, load_weights, open_checkpoint, save_final
+from mmrel.engine.hooks import FiniteLossHook, LastMetricsHook
+from mmrel.engine.literals import dump_literals
+from mmrel.engine.runner import StageRunner
+from mmrel.engine.stages import RELATION_STAGES, stage_config, stages_of, untrained_parts
+from mmrel.engine.testing import score_checkpoint
+from mmrel.errors import MMRelError
+from mmrel.files import replacing
+from mmrel.formats.folder import open_folder
+from mmrel.models.detectors.output_cache import OutputCache, fingerprint
+
+_RESULTS = ("config.py", "metrics.json", "final.pth")
+_RUN_KEYS = ("work_dir", "resume", "resume_from", "load_from", "launcher", "detector", "detector_config", "stage")
+
+
+@RUNNERS.register_module()
+class Experiment:
+    """What mmrel's configs name as `runner_type`, so that mmdet's own tools can train and test them too.
+
+    Besides mmengine's keys it reads `data`, `detector`, `detector_config`, `stages`, `stage` and `cache_gb`; see
+    docs/configs.md. One stage trains in the work folder itself, and several in a subfolder each.
+
+    Args:
+        options: dotted keys that overrule the config in every stage.
+    """
+
+    def __init__(self, cfg: Config, options: dict | None = None) -> None:
+        self.cfg, self.options = copy.deepcopy(cfg), options or {}
+        self.cfg.merge_from_dict(self.options)
+        self.work_dir = Path(self.cfg.work_dir)
+        self.stages = stages_of(self.cfg)
+
+    @classmethod
+    def from_cfg(cls, cfg: Config) -> Experiment:
+        return cls(cfg if isinstance(cfg, Config) else Config(dict(cfg)))
+
+    def test(self) -> dict:
+        return score_checkpoint(self.cfg.load_from, self.cfg)
+
+    def train(self) -> Path:
+        """Returns the path of the last stage's final.pth."""
+        join_processes(self.cfg.get("launcher", "none"), self.cfg.get("env_cfg", {}).get("dist_cfg", {}))
+        todo = self._stages_to_run()
+        self._check_data(todo)
+        earlier = self._starting_point(todo[0])
+        self._refuse_overwriting(todo)
+        barrier()
+        for stage in todo:
+            final = self._folder(stage) / "final.pth"
+            if not final.is_file():
+                self._train_stage(stage, earlier)
+            if stage != todo[-1]:
+                earlier = open_checkpoint(final)
+        if is_main_process():
+            shutil.rmtree(self.work_dir / "cache", ignore_errors=True)
+            if todo[-1] == self.stages[-1] and final.parent != self.work_dir:
+                for name in _RESULTS:
+                    with replacing(self.work_dir / name) as partial:
+                        shutil.copyfile(final.with_name(name), partial)
+        barrier()
+        return self.work_dir / "final.pth" if todo[-1] == self.stages[-1] else final
+
+    def _folder(self, stage: str) -> Path:
+        return self.work_dir / stage if len(self.stages) > 1 else self.work_dir
+
+    def _stages_to_run(self) -> list[str]:
+        stage = self.cfg.get("stage")
+        if stage and stage not in self.stages:
+            raise MMRelError(f"This config has no stage {stage!r}, only {', '.join(self.stages)}.")
+        todo = [s for s in ([stage] if stage else self.stages) if s != "detector" or not self.cfg.get("detector")]
+        if not todo:
+            raise MMRelError(
+                "--detector is for stages that learn on a frozen detector, and this trains the detector itself. "
+                "To fine-tune, use --cfg-options load_from=CHECKPOINT."
+            )
+        return todo
+
+    def _check_data(self, todo: list[str]) -> None:
+        if not self.cfg.get("data"):
+            if self.cfg.train_dataloader.dataset.get("type") == "SceneDataset":
+                raise MMRelError('No data set is named. Pass --data DIR, or set data = "DIR" in the config.')
+            return
+        folder = open_folder(self.cfg.data)
+        split = self.cfg.train_dataloader.dataset.get("split") or folder.first_of("train", "trainval") or "train"
+        scenes = folder.split(split).scenes
+        if not any(len(scene.boxes) for scene in scenes):
+            raise MMRelError(f"{folder.root}: the {split} split has no boxes to learn from.")
+        if set(todo) & set(RELATION_STAGES) and not any(len(scene.relations) for scene in scenes):
+            raise MMRelError(
+                f"{folder.root}: the {split} split has no relations, which DR-Net learns from. Add `rel_categories` "
+                "and `rel_annotations` to a COCO file, or train relation-rcnn_r18_small for boxes alone."
+            )
+
+    def _starting_point(self, stage: str) -> TrainedModel | None:
+        if stage == "detector":
+            return None
+        before = self.stages[: self.stages.index(stage)]
+        source = self.cfg.get("detector")
+        if before and (self._folder(before[-1]) / "final.pth").is_file() and (before[-1] != "detector" or not source):
+            earlier = open_checkpoint(self._folder(before[-1]) / "final.pth")
+        elif source:
+            earlier = open_checkpoint(source, self.cfg.get("detector_config"))
+        else:
+            raise MMRelError(f"The {stage} learns on a frozen model. Pass --detector CHECKPOINT.")
+        if lacking := [part for part in before if part != "detector" and not earlier.model.get(part)]:
+            raise MMRelError(f"{earlier.source}: has no {lacking[0]} yet. Train that stage first.")
+        return earlier
+
+    def _refuse_overwriting(self, todo: list[str]) -> None:
+        folders = [self._folder(stage) for stage in todo] + [self.work_dir] * (todo[-1] == self.stages[-1])
+        used = [folder for folder in folders if any((folder / n).exists() for n in ("final.pth", "last_checkpoint"))]
+        if used and not self.cfg.get("resume"):
+            raise MMRelError(f"{used[0]}: already holds a run. Pass --resume to go on with it, or another --work-dir.")
+
+    def _train_stage(self, stage: str, earlier: TrainedModel | None) -> None:
+        cfg, folder = stage_config(self.cfg, stage, earlier, self.options), self._folder(stage)
+        stored = Config({key: value for key, value in cfg.to_dict().items() if key not in _RUN_KEYS})
+        stored.model.pop("amp", None)
+        dump_literals(stored.to_dict())  # What cannot be stored should fail now, and not after the training.
+        cfg.work_dir = str(folder)
+        latest = find_latest_checkpoint(cfg.work_dir) if (folder / "last_checkpoint").is_file() else None
+        cfg.resume, cfg.load_from = (True, latest) if latest else (False, cfg.get("load_from"))
+        if self.cfg.get("resume_from") and stage == self._stages_to_run()[0]:
+            cfg.resume, cfg.load_from = True, self.cfg.resume_from
+
+        runner = StageRunner.from_cfg(cfg)
+        runner.logger.info(f"Training the {stage.replace('_', ' ')} in {folder}, with seed {runner.seed}.")
+        if cfg.get("data") and stage == self._stages_to_run()[0]:
+            data = open_folder(cfg.data)
+            for problem in (problem for split in data.splits for problem in data.split(split).problems):
+                print_log(problem, "current")
+        if earlier is not None:
+            self._freeze(runner, earlier, stage)
+        last_metrics = LastMetricsHook()
+        runner.register_hook(last_metrics)
+        runner.register_hook(FiniteLossHook())
+        runner.train()
+        if cfg.get("val_cfg") is not None and last_metrics.values is None:  # Resumed after the last epoch.
+            runner.val_loop.run()
+        if is_main_process():
+            with replacing(folder / "metrics.json") as partial:
+                partial.write_text(json.dumps(last_metrics.values or {}, indent=2) + "\n")
+            save_final(runner.detector, stored, runner.train_dataloader.dataset.metainfo, folder)
+        barrier()
+
+    def _freeze(self, runner: StageRunner, earlier: TrainedModel, stage: str) -> None:
+        detector = runner.detector
+        load_weights(detector, earlier, fresh=untrained_parts(stage))
+        unused = (*untrained_parts(stage), *RELATION_STAGES)  # None of these changes the detections.
+        settings = {key: value for key, value in runner.cfg.model.to_dict().items() if key not in (*unused, "trains")}
+        weights = [value for name, value in detector.state_dict().items() if not name.startswith(unused)]
+        max_bytes = runner.cfg.get("cache_gb", 8) * 1e9 / get_world_size()
+        detector.frozen.cache = OutputCache(self.work_dir / "cache", fingerprint(repr(settings), weights), max_bytes)  # type: ignore[union-attr]

@@ -1,0 +1,53 @@
+"""The runner of one stage."""
+
+import logging
+from pathlib import Path
+
+import torch
+from mmengine.config import Config
+from mmengine.device import get_device
+from mmengine.dist import is_main_process, master_only
+from mmengine.logging import MMLogger
+from mmengine.model import is_model_wrapper
+from torch import nn
+
+from mmrel.compat.runner import PortableRunner
+from mmrel.engine.literals import dump_literals
+from mmrel.models.detectors.precision import low_precision
+
+# mmengine warns of its own use of its own deprecated classes, and repeats the run's name.
+_NOISE = ('"FileClient" will be', '"HardDiskBackend" is', "Exp name:", "Loads checkpoint by", "The prefix is not set")
+
+
+class StageRunner(PortableRunner):
+    """mmengine's runner, less the hundreds of lines that it prints before the first step."""
+
+    @classmethod
+    def from_cfg(cls, cfg: Config) -> "StageRunner":
+        dtype = low_precision(get_device()) if cfg.model.get("amp") else torch.float32
+        if dtype == torch.float16 and cfg.get("optim_wrapper"):  # Unlike bfloat16, it needs loss scaling.
+            cfg.optim_wrapper.update(type="AmpOptimWrapper", loss_scale="dynamic")
+        runner = super().from_cfg(cfg)
+        for handler in runner.logger.handlers:
+            handler.setLevel(runner.wanted_level if is_main_process() else logging.ERROR)
+        if dtype is None:
+            runner.logger.info("This processor has no bfloat16, so --amp computes in float32.")
+        return runner
+
+    def build_logger(self, log_level: int | str = "INFO", log_file: str | None = None, **kwargs: object) -> MMLogger:
+        self.wanted_level = log_level
+        logger = super().build_logger("WARNING", log_file, **kwargs)
+        logger.addFilter(lambda record: not str(record.msg).startswith(_NOISE))
+        return logger
+
+    def _log_env(self, env_cfg: dict) -> None:
+        """Nothing: the config and the seed are in the work folder."""
+
+    @master_only
+    def dump_config(self) -> None:
+        cfg = self.cfg.to_dict() | dict(randomness=self._randomness_cfg | dict(seed=self.seed))
+        Path(self.log_dir, "config.py").write_text(dump_literals(cfg), encoding="utf-8")
+
+    @property
+    def detector(self) -> nn.Module:
+        return self.model.module if is_model_wrapper(self.model) else self.model

@@ -1,0 +1,79 @@
+"""Makes the config of one training stage."""
+
+import copy
+
+from mmengine.config import Config, ConfigDict
+
+from mmrel.engine.checkpoints import TrainedModel
+from mmrel.engine.configs import (
+    frozen_pipeline,
+    innermost_dataset,
+    set_data,
+    set_image_scale,
+    set_label_counts,
+    wrapped,
+)
+from mmrel.errors import MMRelError
+from mmrel.formats.folder import open_folder
+from mmrel.models.detectors import STAGES
+
+RELATION_STAGES = ("pair_filter", "relation_head")
+
+
+def stages_of(cfg: Config) -> list[str]:
+    """The config's stages in order: those it lists in `stages`, less parts that it has switched off."""
+    listed = cfg.get("stages") or {"detector": {}}
+    if unknown := listed.keys() - STAGES:
+        raise MMRelError(f"The config has a stage {unknown.pop()!r}. Stages are {', '.join(STAGES)}.")
+    return [stage for stage in STAGES if stage in listed and (stage == "detector" or cfg.model.get(stage))]
+
+
+def untrained_parts(stage: str) -> tuple[str, ...]:
+    """The part that `stage` trains, and those after it."""
+    return STAGES[STAGES.index(stage) :]
+
+
+def stage_config(base: Config, stage: str, earlier: TrainedModel | None, options: dict) -> Config:
+    """A config that mmengine's runner can train as it stands.
+
+    Args:
+        earlier: the frozen model that `stage` builds on.
+        options: `--cfg-options`, which overrule the stage's own settings.
+    """
+    cfg = copy.deepcopy(base)
+    stages = stages_of(cfg)
+    settings = (cfg.pop("stages", None) or {}).get(stage) or {}
+    if earlier is not None:
+        _build_on(cfg, stage, earlier)
+    cfg.merge_from_dict(settings)
+    cfg.merge_from_dict({key: value for key, value in options.items() if not key.startswith("stages")})
+    cfg.model = wrapped(cfg.model)
+    cfg.model.trains = stage
+    for part in untrained_parts(stage)[1:]:
+        if part in stages or part in RELATION_STAGES or stage != "detector":
+            cfg.model.pop(part, None)
+    set_image_scale(cfg)
+
+    if cfg.get("data"):
+        folder = open_folder(cfg.data)
+        classes = earlier.classes if earlier else folder.classes
+        predicates = folder.predicates if stage in RELATION_STAGES else []
+        set_label_counts(cfg.model, classes, predicates)
+        set_data(cfg, classes, predicates)
+    if stage == "pair_filter":  # It changes no prediction until there is a head.
+        cfg.val_dataloader = cfg.val_evaluator = cfg.val_cfg = None
+    cfg.setdefault("find_unused_parameters", True)  # A batch without boxes or pairs leaves some layers unused.
+    return cfg
+
+
+def _build_on(cfg: Config, stage: str, earlier: TrainedModel) -> None:
+    own, cfg.model = cfg.model, ConfigDict(copy.deepcopy(earlier.model))
+    for part in untrained_parts(stage):
+        cfg.model.pop(part, None)
+    cfg.model.update({key: own[key] for key in (stage, "pairing", "amp") if key in own})
+    cfg.pop("image_scale", None)
+    cfg.pop("load_from", None)
+    innermost_dataset(cfg.train_dataloader).pipeline = frozen_pipeline(earlier.pipeline, stage in RELATION_STAGES)
+    for loader in ("val_dataloader", "test_dataloader"):
+        if cfg.get(loader):
+            innermost_dataset(cfg[loader]).pipeline = copy.deepcopy(earlier.pipeline)

@@ -1,0 +1,8 @@
+"""`mmrel test`, under the name that mmdet's users and launchers know."""
+
+import sys
+
+from mmrel.cli.main import main
+
+if __name__ == "__main__":
+    main(["test", *sys.argv[1:]])
