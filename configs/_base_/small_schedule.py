@@ -17,7 +17,7 @@ train_dataloader = dict(
         ],
     ),
 )
-train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=12, val_interval=4)
+train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=16, val_interval=16)
 optim_wrapper = dict(
     type="OptimWrapper",
     optimizer=dict(type="AdamW", lr=3e-4, weight_decay=0.05, fused=True),

@@ -13,7 +13,7 @@ model = dict(
     ),
 )
 stages = dict(
-    detector=dict(train_cfg=dict(max_epochs=10, val_interval=5)),
+    detector=dict(train_cfg=dict(max_epochs=8)),
     pair_filter=dict(train_cfg=dict(max_epochs=8), optim_wrapper=dict(optimizer=dict(lr=3e-3))),
     relation_head=dict(train_cfg=dict(max_epochs=12, val_interval=6), optim_wrapper=dict(optimizer=dict(lr=1e-3))),
 )

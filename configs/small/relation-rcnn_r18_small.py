@@ -1,8 +1,12 @@
-# The baseline with relation necks and jointly trained learned NMS.
-_base_ = "./faster-rcnn_r18_small.py"
+# The baseline with relation necks, and then learned NMS on the frozen result.
+_base_ = ["./faster-rcnn_r18_small.py", "../_base_/small_learned_nms.py"]
 
+proposals = dict(nms_pre=250, max_per_img=128)  # Attention costs the square of their number.
 model = dict(
     roi_head=dict(type="RelationRoIHead", neck=dict(type="RelationNeck", num_heads=8)),
-    post_processor=dict(type="LearnedNMS", key_channels=256, num_heads=8, num_candidates=300, candidate_thr=0.01),
-    train_cfg=dict(rcnn=dict(sampler=None, num_hard=128)),
+    train_cfg=dict(rpn_proposal=proposals, rcnn=dict(sampler=None, num_hard=128)),
+    test_cfg=dict(rpn=proposals),
+    post_processor=dict(_base_.learned_nms, num_candidates=128),
 )
+# Without a stage of its own, learned NMS would be trained jointly, which needs a longer schedule.
+stages = dict(detector=dict(), post_processor=_base_.learned_nms_stage)

@@ -17,8 +17,9 @@ _QUICK_DETECTOR = {
     "model.train_cfg.rpn_proposal": dict(nms_pre=200, max_per_img=64),
     "model.test_cfg.rpn": dict(nms_pre=200, max_per_img=64),
     "train_dataloader.batch_size": 4,
-    "optim_wrapper.optimizer.lr": 1e-3,
-    "train_cfg.max_epochs": 4,
+    "stages.detector.optim_wrapper.optimizer.lr": 1e-3,
+    "stages.detector.train_cfg.max_epochs": 4,
+    "stages.post_processor.train_cfg.max_epochs": 4,
 }
 _QUICK_RELATIONS = {
     "train_dataloader.batch_size": 4,

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import os
 import sys
 import warnings
@@ -31,6 +32,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         )
         command.set_defaults(run=module.run)
     args = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may not be able to show a class's name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     if not sys.warnoptions:  # mmdet's calls to torch are the cause, and nothing the user can change.
         for category in (FutureWarning, DeprecationWarning):
             warnings.simplefilter("ignore", category)

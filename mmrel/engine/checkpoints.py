@@ -41,12 +41,11 @@ class TrainedModel:
     data: str | None
 
 
-def save_final(model: nn.Module, cfg: Config, vocabulary: dict, folder: Path) -> None:
+def save_final(weights: dict[str, torch.Tensor], cfg: Config, vocabulary: dict, folder: Path) -> None:
     """Write config.py, and then final.pth, whose presence marks a finished run."""
     text = dump_literals(cfg.to_dict())
     names = {key: tuple(vocabulary.get(key) or ()) for key in ("classes", "predicates")}
     meta = dict(mmrel_format=FORMAT_VERSION, mmrel_version=mmrel.__version__, cfg=text, dataset_meta=names)
-    weights = model.state_dict()
     weights.update((name, tensor.cpu().contiguous()) for name, tensor in list(weights.items()))
     with replacing(folder / "config.py") as partial:
         partial.write_text(text, encoding="utf-8")

@@ -156,7 +156,7 @@ class Experiment:
         if is_main_process():
             with replacing(folder / "metrics.json") as partial:
                 partial.write_text(json.dumps(last_metrics.values or {}, indent=2) + "\n")
-            save_final(runner.detector, stored, runner.train_dataloader.dataset.metainfo, folder)
+            save_final(runner.weights_to_keep(), stored, runner.train_dataloader.dataset.metainfo, folder)
         barrier()
 
     def _freeze(self, runner: StageRunner, earlier: TrainedModel, stage: str) -> None:

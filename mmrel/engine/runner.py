@@ -1,5 +1,6 @@
 """The runner of one stage."""
 
+import itertools
 import logging
 from pathlib import Path
 
@@ -16,7 +17,15 @@ from mmrel.engine.literals import dump_literals
 from mmrel.models.detectors.precision import low_precision
 
 # mmengine warns of its own use of its own deprecated classes, and repeats the run's name.
-_NOISE = ('"FileClient" will be', '"HardDiskBackend" is', "Exp name:", "Loads checkpoint by", "The prefix is not set")
+_NOISE = (
+    '"FileClient" will be',
+    '"HardDiskBackend" is',
+    "Exp name:",
+    "Loads checkpoint by",
+    "paramwise_options",
+    "The prefix is not set",
+)
+_RUNNER_NUMBERS = itertools.count(1)
 
 
 class StageRunner(PortableRunner):
@@ -27,6 +36,10 @@ class StageRunner(PortableRunner):
         dtype = low_precision(get_device()) if cfg.model.get("amp") else torch.float32
         if dtype == torch.float16 and cfg.get("optim_wrapper"):  # Unlike bfloat16, it needs loss scaling.
             cfg.optim_wrapper.update(type="AmpOptimWrapper", loss_scale="dynamic")
+        # mmengine keeps loggers and visualisers by name, and would hand this runner those of an earlier one.
+        cfg.experiment_name = f"{cfg.get('experiment_name') or cfg.model.trains}_{next(_RUNNER_NUMBERS)}"
+        if cfg.get("visualizer"):
+            cfg.visualizer.name = cfg.experiment_name
         runner = super().from_cfg(cfg)
         for handler in runner.logger.handlers:
             handler.setLevel(runner.wanted_level if is_main_process() else logging.ERROR)
@@ -51,3 +64,9 @@ class StageRunner(PortableRunner):
     @property
     def detector(self) -> nn.Module:
         return self.model.module if is_model_wrapper(self.model) else self.model
+
+    def weights_to_keep(self) -> dict[str, torch.Tensor]:
+        """As a checkpoint would hold them: `EMAHook` swaps its averages in."""
+        checkpoint = dict(state_dict=self.detector.state_dict(), meta={})
+        self.call_hook("before_save_checkpoint", checkpoint=checkpoint)
+        return checkpoint["state_dict"]

@@ -52,7 +52,13 @@ def stage_config(base: Config, stage: str, earlier: TrainedModel | None, options
     for part in untrained_parts(stage)[1:]:
         if part in stages or part in RELATION_STAGES or stage != "detector":
             cfg.model.pop(part, None)
+    if earlier is not None:  # It would replace the frozen weights.
+        cfg.pop("load_from", None)
     set_image_scale(cfg)
+    imports = (cfg.get("custom_imports") or {}).get("imports", [])
+    imports = [imports] if isinstance(imports, str) else imports
+    cfg.custom_imports = dict(imports=list(dict.fromkeys(["mmrel.components", *imports])))
+    cfg.runner_type, cfg.stages = "Experiment", {stage: {}}
 
     if cfg.get("data"):
         folder = open_folder(cfg.data)
@@ -72,7 +78,6 @@ def _build_on(cfg: Config, stage: str, earlier: TrainedModel) -> None:
         cfg.model.pop(part, None)
     cfg.model.update({key: own[key] for key in (stage, "pairing", "amp") if key in own})
     cfg.pop("image_scale", None)
-    cfg.pop("load_from", None)
     innermost_dataset(cfg.train_dataloader).pipeline = frozen_pipeline(earlier.pipeline, stage in RELATION_STAGES)
     for loader in ("val_dataloader", "test_dataloader"):
         if cfg.get(loader):

@@ -73,7 +73,10 @@ class _Reader:
         ids: dict[str, int] = {}
 
         def add(row: dict) -> None:
-            index = names.setdefault(str(row["name"]), len(names))
+            name = "" if row["name"] is None else str(row["name"]).strip()
+            if not name:
+                raise ValueError("its name is empty")
+            index = names.setdefault(name, len(names))
             if ids.setdefault(_id(row["id"]), index) != index:
                 raise ValueError(f"id {row['id']} already has another name")
 

@@ -87,12 +87,14 @@ def _in_usual_order(readers: Readers) -> Readers:
 def _coco_splits(root: Path) -> Readers:
     if root.is_file():
         around = [root.parent / "images", root.parent, root.parent.parent / "images"]
-        return {_split_in(root.stem) or "train": partial(read_coco, root, around)} if root.suffix != ".xml" else {}
+        return (
+            {_split_in(root.stem) or "train": partial(read_coco, root, around)} if root.suffix.lower() != ".xml" else {}
+        )
     folders = [root, *(p for p in sorted(root.iterdir()) if p.name.lower() == "annotations" or _split_in(p.name))]
     files = [f for p in folders for f in sorted(p.glob("*.json")) if not f.name.startswith((".", *_OTHER_COCO_TASKS))]
     named = [(_split_in(*file.relative_to(root).parts), file) for file in files]
     found = [(split, file) for split, file in named if split]
-    if not found and not any(root.glob("*/*.xml")) and not any(root.glob("*.xml")):
+    if not found and not _voc_splits(root):
         found = [("train", file) for file in files]
     chosen: dict[str, Path] = {}
     for split, file in found:
@@ -113,9 +115,9 @@ def _image_dirs(root: Path, file: Path, split: str) -> list[Path]:
 def _voc_splits(root: Path) -> Readers:
     if root.is_file():
         return {"train": partial(read_voc, [root], [root.parent, root.parent.parent / "JPEGImages"], str(root))}
-    folder = next((p for p in (root / "Annotations", root / "annotations", root) if any(p.glob("*.xml"))), None)
+    folder = next((p for p in (root / "Annotations", root / "annotations", root) if _xml_in(p)), None)
     if folder is None:
-        split_dirs = {split: p for p in sorted(root.iterdir()) if (split := _split_in(p.name)) and any(p.glob("*.xml"))}
+        split_dirs = {split: p for p in sorted(root.iterdir()) if (split := _split_in(p.name)) and _xml_in(p)}
         return _in_usual_order({s: partial(read_voc, _xml_in(p), [p], str(p)) for s, p in split_dirs.items()})
     image_dirs = [root / "JPEGImages", root / "images", folder, root]
     lists = {_SPLITS[p.stem.lower()]: p for p in root.glob("ImageSets/Main/*.txt") if p.stem.lower() in _SPLITS}
@@ -125,7 +127,7 @@ def _voc_splits(root: Path) -> Readers:
 
 
 def _xml_in(folder: Path) -> list[Path]:
-    return sorted(folder.glob("[!.]*.xml"))  # macOS leaves ._name.xml files in archives.
+    return sorted(folder.glob("[!.]*.[xX][mM][lL]"))  # macOS leaves ._name.xml files in archives.
 
 
 def _read_listed(listing: Path, folder: Path, image_dirs: list[Path]) -> Annotations:
@@ -133,4 +135,6 @@ def _read_listed(listing: Path, folder: Path, image_dirs: list[Path]) -> Annotat
         stems = [line.strip() for line in listing.read_text(encoding="utf-8-sig").splitlines()]
     except UnicodeDecodeError as error:
         raise MMRelError(f"{listing}: is not UTF-8 text. Save it as UTF-8.") from error
-    return read_voc([folder / f"{stem}.xml" for stem in dict.fromkeys(stems) if stem], image_dirs, str(listing))
+    present = {path.stem: path for path in _xml_in(folder)}
+    files = [present.get(stem, folder / f"{stem}.xml") for stem in dict.fromkeys(stems) if stem]
+    return read_voc(files, image_dirs, str(listing))

@@ -69,6 +69,7 @@ def _arrow_ends(subject: np.ndarray, target: np.ndarray, unit: float) -> tuple[n
 
 def draw_scene(rgb: np.ndarray, scene: Scene, classes: Sequence[str], predicates: Sequence[str]) -> np.ndarray:
     """`rgb` [H, W, 3] with all of `scene` on it. Scores below 1 are shown."""
+    classes, predicates = ([" ".join(name.split()) for name in names] for names in (classes, predicates))  # one line
     scale = max(_MIN_SIDE / max(rgb.shape[:2]), 1)
     size = round(rgb.shape[1] * scale), round(rgb.shape[0] * scale)
     canvas, boxes = _Canvas(Image.fromarray(rgb).resize(size, Image.Resampling.BILINEAR)), scene.boxes * scale

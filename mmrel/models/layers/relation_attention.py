@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from mmrel.errors import MMRelError
 from mmrel.models.layers.linear import Linear, init_as_published
 from mmrel.ops.attention import PairWeights, relation_attention
-from mmrel.ops.box_pairs import BoxPairs, geometric_weights, size_rotation
+from mmrel.ops.box_pairs import NUM_WAVES, BoxPairs, geometric_weights, size_rotation
 
 
 @MODELS.register_module()
@@ -19,13 +19,19 @@ class SinusoidalGeometry(nn.Linear):
     A module that replaces it takes `num_heads` and has `pair_weights`.
 
     Args:
+        local: start with heads that look only at nearby boxes, from about a width away down to nearly the same centre.
+            The paper starts at random, which takes far more steps to learn what overlap is.
         fused: on a GPU, use the Triton kernel that computes the geometry inside the attention.
     """
 
-    def __init__(self, num_heads: int, fused: bool = False) -> None:
+    def __init__(self, num_heads: int, local: bool = False, fused: bool = False) -> None:
         super().__init__(64, num_heads)
         self.fused = fused
         init_as_published(self)
+        if local:  # The slowest sine of ln(offset) rises steadily, so G = −sin x − sin y − c falls to 0 with distance.
+            with torch.no_grad():
+                self.weight.zero_().view(num_heads, 4, 2, NUM_WAVES)[:, :2, 0, -1] = -1
+                self.bias.copy_(-torch.linspace(0.1, 1, num_heads))
 
     def pair_weights(self) -> PairWeights:
         """The function that the attention calls on each tile of one forward pass."""

@@ -39,6 +39,7 @@ class LearnedNMS(nn.Module):
     Args:
         in_channels: of the candidates' features. The detector sets it.
         channels, key_channels, num_heads, geometry: of the relation module.
+        normalise: scale each feature to length 1. Raw features, as the paper has them, drown the rank on small data.
         num_candidates: K, how many of each class are looked at.
         thresholds: the IoUs at which a box counts as found, one output each.
         initial_bias: −3 keeps the loss from disturbing a detector that is trained with it; 0 suits a frozen one.
@@ -54,6 +55,7 @@ class LearnedNMS(nn.Module):
         key_channels: int = 1024,
         num_heads: int = 16,
         geometry: str | dict | None = "SinusoidalGeometry",
+        normalise: bool = False,
         num_candidates: int = 100,
         thresholds: Sequence[float] = (0.5, 0.6, 0.7, 0.8, 0.9),
         initial_bias: float = -3.0,
@@ -63,7 +65,7 @@ class LearnedNMS(nn.Module):
         max_per_img: int = 100,
     ) -> None:
         super().__init__()
-        self.num_candidates, self.thresholds = num_candidates, tuple(thresholds)
+        self.normalise, self.num_candidates, self.thresholds = normalise, num_candidates, tuple(thresholds)
         self.candidate_thr, self.class_thr = candidate_thr, class_thr
         self.score_thr, self.max_per_img = score_thr, max_per_img
         self.appearance = Linear(in_channels, channels)
@@ -78,7 +80,8 @@ class LearnedNMS(nn.Module):
     def forward(self, candidates: Detections, lists: ClassLists) -> Tensor:
         """The logits of s1, [L, K, T]."""
         length = lists.rows.shape[1]
-        appearance, rank = self.appearance(candidates.feats), self.rank(self.rank_waves[:length])
+        appearance = self.appearance(F.normalize(candidates.feats) if self.normalise else candidates.feats)
+        rank = self.rank(self.rank_waves[:length])
         logits = [self.classifier(appearance[:0, None]).expand(0, length, -1)]  # Keeps an empty result in the graph.
         for rows, valid in lists.by_length():
             feats = F.embedding(candidates.regions[rows], appearance) + rank[: rows.shape[1]]

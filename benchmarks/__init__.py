@@ -1,0 +1,1 @@
+"""mmrel beside its baselines: `python -m benchmarks`."""

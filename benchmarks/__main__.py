@@ -1,0 +1,40 @@
+"""Prints the table in docs/performance.md. Run it on an idle machine."""
+
+import argparse
+import sys
+import warnings
+from contextlib import redirect_stdout
+
+import torch
+
+import mmrel.components  # noqa: F401
+from benchmarks import detectors, modules
+
+BENCHMARKS = {
+    function.__name__: function
+    for function in (
+        *(modules.relation_modules, modules.memory, modules.learned_nms, modules.roi_pooling),
+        *(detectors.r50_inference, detectors.training_step, detectors.drnet, detectors.start_up, modules.gpu),
+    )
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS))
+    names, table = parser.parse_args().only, sys.stdout
+    warnings.simplefilter("ignore")
+    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads", file=sys.stderr)
+    print("| Work | Baseline | mmrel | Result | Target |\n|---|--:|--:|--:|--:|", flush=True)
+    with redirect_stdout(sys.stderr):
+        for name in names:
+            if name == "gpu" and not torch.cuda.is_available():
+                print("Skipped the GPU benchmarks: there is no GPU.")
+                continue
+            torch.manual_seed(0)
+            for row in BENCHMARKS[name]():
+                print(f"| {' | '.join(vars(row).values())} |", file=table, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,122 @@
+"""Whole models, through the calls that users make. Weights are untrained, except for the backbones'."""
+
+import copy
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from mmdet.apis import inference_detector, init_detector
+from mmdet.registry import MODELS
+from mmengine.config import Config
+from mmengine.optim import build_optim_wrapper
+
+from benchmarks.measuring import Row, Work, compare, interleaved, milliseconds, random_boxes
+from mmrel.datasets.generated import write_scenes
+from mmrel.engine.configs import load_config, set_image_scale, set_label_counts
+from mmrel.structures import Pairs
+from mmrel.structures.pairs import all_pairs
+from tests.helpers import sample_of
+
+_ACTIVE_CLASSES = 8  # COCO's photos hold 3.5 classes on average; a detector suspects a few more.
+
+
+def _stock(model: dict) -> dict:
+    """mmdet's own Faster R-CNN, with nothing of mmrel's."""
+    return {key: value for key, value in model.items() if key != "base"} | dict(type="FasterRCNN")
+
+
+def _photo(height: int, width: int) -> np.ndarray:
+    return np.random.default_rng(0).integers(0, 255, (height // 8, width // 8, 3), np.uint8).repeat(8, 0).repeat(8, 1)
+
+
+def _loaded(cfg: Config, amp: bool = False) -> torch.nn.Module:
+    torch.manual_seed(0)
+    model = init_detector(copy.deepcopy(cfg), device="cpu", cfg_options={"model.amp": True} if amp else {})
+    model.init_weights()
+    return model
+
+
+def r50_inference() -> Iterator[Row]:
+    ours = load_config("relation-rcnn_r50_fpn_1x_coco")
+    ours.model.backbone.init_cfg.checkpoint = "hf://timm/resnet50.tv_in1k"
+    ours.test_dataloader.dataset.pipeline[1].scale = (800, 608)
+    stock = copy.deepcopy(ours)
+    stock.model = load_config(
+        Path(sys.modules["mmdet"].__path__[0], ".mim/configs/_base_/models/faster-rcnn_r50_fpn.py")
+    ).model
+    stock.model.backbone = ours.model.backbone
+    photo = _photo(608, 800)
+
+    def run(cfg: Config, amp: bool = False) -> Work:
+        model = _loaded(cfg, amp)
+        with torch.no_grad():  # Else no class would pass the threshold, and learned NMS would have nothing to do.
+            model.roi_head.bbox_head.fc_cls.weight.mul_(0.3)
+            model.roi_head.bbox_head.fc_cls.bias[_ACTIVE_CLASSES:] -= 10
+        assert len(inference_detector(model, photo).pred_instances) == 100
+        return lambda: inference_detector(model, photo)
+
+    name = "R50-FPN with relation necks and learned NMS, `inference_detector`"
+    yield from compare(run(stock), {name: (run(ours), "1.2×"), f"{name}, `--amp`": (run(ours, True), "2.5×")})
+
+
+def training_step() -> Iterator[Row]:
+    def step(name: str, amp: bool | None, joint: bool = False) -> Work:
+        cfg = load_config(name)
+        if not joint:
+            cfg.model.pop("post_processor", None)
+        set_label_counts(cfg.model, ["a", "b", "c"], [])
+        torch.manual_seed(0)
+        model = MODELS.build(_stock(cfg.model) if amp is None else cfg.model | dict(amp=amp))
+        model.init_weights()
+        optimiser = build_optim_wrapper(model.train(), cfg.optim_wrapper)
+        samples = [sample_of(random_boxes(14, 384, 288), torch.randint(3, (14,))) for _ in range(2)]
+        for sample in samples:
+            sample.set_metainfo(dict(img_shape=(288, 384)))
+        batch = dict(inputs=[torch.from_numpy(_photo(288, 384)).permute(2, 0, 1)] * 2, data_samples=samples)
+        return lambda: model.train_step(batch, optimiser)
+
+    name, relation = "Training step of `relation-rcnn_r18_small`", "relation-rcnn_r18_small"
+    ours = {name: (step(relation, False), ""), f"{name}, `--amp`": (step(relation, True), "1.5×")}
+    ours[f"{name}, `--amp`, with learned NMS trained jointly"] = step(relation, True, joint=True), ""
+    yield from compare(step("faster-rcnn_r18_small", None), ours)
+
+
+def _drnet(**changes: object) -> torch.nn.Module:
+    cfg = load_config("drnet_r18_small")
+    cfg.merge_from_dict({"model.test_cfg.rcnn.score_thr": 0.0, "model.pairing.score_thr": 0.0} | changes)
+    set_label_counts(cfg.model, list("abcdefghijklm"), list("pqrst"))
+    set_image_scale(cfg)
+    return _loaded(cfg)
+
+
+def drnet() -> Iterator[Row]:
+    crop = dict(_delete_=True, type="UnionCrop", backbone=dict(type="ResNet", depth=18), backbone_channels=512)
+    models = _drnet(**{"model.relation_head.appearance": crop, "model.relation_head.chunk_size": 16}), _drnet()
+    pixels, given = torch.randn(1, 3, 480, 640), sample_of(random_boxes(20, 640, 480)).gt_instances
+    with torch.no_grad():
+        maps = models[1].extract_feat(pixels)
+        found = models[1].adapter.describe(maps, [given])
+    pairs = Pairs(found, *all_pairs(found.images), torch.tensor([[640.0, 480]]), pixels, maps[0], 8)
+    per_pair, pooled = (
+        torch.no_grad()(lambda model=model: model.relation_head.predict(pairs, True)) for model in models
+    )
+    yield from compare(per_pair, {"DR-Net's head on 20 detections (380 pairs)": (pooled, "30×")})
+
+    photo, alone = _photo(480, 640), _drnet(**{"model.relation_head": None, "model.pair_filter": None})
+    result = inference_detector(models[1], photo)
+    assert len(result.pred_instances) == 100 and len(result.pred_relations) == 1000
+    without, full = interleaved(lambda: inference_detector(alone, photo), lambda: inference_detector(models[1], photo))
+    work = "DR-Net on 100 detections (9,900 pairs), with the filter"
+    yield Row(work, milliseconds(without), milliseconds(full), f"adds {full / without - 1:.0%}", "adds at most 50%")
+
+
+def start_up() -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        write_scenes(Path(folder))
+        for name, arguments in (("`mmrel --help`", ["--help"]), ("`mmrel inspect`, 460 images", ["inspect", folder])):
+            (seconds,) = interleaved(lambda a=arguments: subprocess.check_output([sys.executable, "-m", "mmrel", *a]))
+            yield Row(name, "", milliseconds(seconds), "", "under 1 s")

@@ -1,0 +1,30 @@
+"""A few steps of each small config, unshrunk and from its pretrained backbone."""
+
+import json
+
+import pytest
+
+from mmrel.apis import train
+
+
+@pytest.mark.parametrize(
+    "config, data, stages",
+    [("faster-rcnn_r18_small", "bccd", 1), ("relation-rcnn_r18_small", "bccd", 2), ("drnet_r18_small", "hdbpmn", 3)],
+)
+def test_the_loss_falls_in_every_stage(real_data, tmp_path, config, data, stages):
+    options = {
+        "train_dataloader.dataset.indices": 1,
+        "val_dataloader.dataset.indices": 2,
+        "train_cfg.max_epochs": 6,
+        "train_cfg.val_interval": 6,
+        "param_scheduler": [],
+        "default_hooks.checkpoint.interval": -1,
+        "log_processor.window_size": 1,
+    }
+    train(config, real_data / data, tmp_path, options=options)
+    logs = list(tmp_path.rglob("scalars.json"))
+    assert len(logs) == stages
+    for log in logs:
+        losses = [row["loss"] for row in map(json.loads, log.read_text().splitlines()) if "loss" in row]
+        assert min(losses[-3:]) < 0.9 * max(losses[:3]), log
+    assert "coco/bbox_mAP" in json.loads((tmp_path / "metrics.json").read_text())

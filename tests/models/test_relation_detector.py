@@ -1,0 +1,152 @@
+import copy
+
+import pytest
+import torch
+from mmdet.registry import MODELS
+from mmdet.structures.mask import BitmapMasks
+
+from mmrel.errors import MMRelError
+from mmrel.models.detectors.output_cache import OutputCache
+from mmrel.models.detectors.precision import low_precision
+from tests.helpers import mmdet_model_config, random_boxes, sample_of, tiny_model, with_parts
+
+HEAD = dict(type="DRNetHead", num_predicates=2, appearance=dict(type="UnionPool"), layout=dict(type="BoxLayout"))
+NMS = dict(type="LearnedNMS", key_channels=32, num_heads=2, num_candidates=10, class_thr=0.0, score_thr=0.0)
+FAMILIES = [
+    "faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py",
+    "mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py",
+    "cascade_rcnn/cascade-rcnn_r50_fpn_1x_coco.py",
+    "retinanet/retinanet_r18_fpn_1x_coco.py",
+    "atss/atss_r18_fpn_8xb8-amp-lsj-200e_coco.py",
+    "yolox/yolox_nano_8xb8-300e_coco.py",
+    "detr/detr_r18_8xb2-500e_coco.py",
+]
+AWKWARD = {
+    "no boxes": [],
+    "one box": [[10, 10, 40, 40]],
+    "identical boxes": [[10, 10, 40, 40]] * 3,
+    "a box without area": [[10, 10, 10, 10], [20, 20, 60, 50]],
+}
+
+
+def batch(size=96):
+    return torch.randn(2, 3, size, size), [sample_of(random_boxes(3), [0, 1, 2], [(0, 1, 2)], size) for _ in range(2)]
+
+
+def lenient(config):
+    """Lets an untrained detector find something, among few proposals."""
+    if "rpn" in config.test_cfg:
+        config.test_cfg.rpn.max_per_img = 20
+    config.test_cfg.get("rcnn", config.test_cfg).update(score_thr=1e-6, max_per_img=6)
+    config.data_preprocessor.pop("batch_augments", None)
+    return config
+
+
+@pytest.mark.parametrize("path", FAMILIES)
+def test_any_family_keeps_its_weights_and_detections_and_gains_the_parts(path, tmp_path):
+    config = lenient(mmdet_model_config(path, tmp_path))
+    plain = MODELS.build(copy.deepcopy(config)).eval()
+    model = with_parts(config, relation_head=HEAD, pairing=dict(score_thr=0), trains="relation_head").eval()
+    assert not model.load_state_dict(plain.state_dict(), strict=False).unexpected_keys
+    inputs, samples = batch()
+    for sample in samples:
+        sample.set_metainfo(dict(scale_factor=(0.5, 0.25), ori_shape=(384, 192)))
+    with torch.no_grad():
+        expected, actual = (detector.predict(inputs, copy.deepcopy(samples)) for detector in (plain, model))
+    for ours, theirs in zip(actual, expected):
+        theirs.pred_instances = theirs.pred_instances[:6]  # YOLOX has no max_per_img.
+        torch.testing.assert_close(ours.pred_instances.scores, theirs.pred_instances.scores, rtol=1e-3, atol=1e-5)
+        if len(theirs.pred_instances.scores.round(decimals=5).unique()) == 6:  # Else the order is arbitrary.
+            torch.testing.assert_close(ours.pred_instances.bboxes, theirs.pred_instances.bboxes, rtol=1e-3, atol=0.05)
+        assert ours.pred_instances.keys() == theirs.pred_instances.keys()
+        assert set(ours.pred_relations.subjects.tolist()) == set(range(6))
+
+    for trained in (model, with_parts(config, post_processor=NMS, trains="post_processor")):
+        sum(trained.train().loss(inputs, samples).values()).backward()
+        assert {name.split(".")[0] for name, p in trained.named_parameters() if p.grad is not None} == {trained.trains}
+
+
+def test_a_relation_head_trains_and_predicts_masks(tmp_path):
+    config = lenient(mmdet_model_config(FAMILIES[1], tmp_path))
+    config.roi_head.update(type="RelationRoIHead", neck=dict(type="RelationNeck"))
+    config.train_cfg.rcnn.num_hard, config.train_cfg.rpn_proposal.max_per_img = 8, 20
+    model, (inputs, samples) = with_parts(config, post_processor=NMS), batch()
+    for sample in samples:
+        sample.gt_instances.masks = BitmapMasks(torch.ones(3, 96, 96).numpy(), 96, 96)
+    assert all(model.loss(inputs, samples)[name] > 0 for name in ("loss_mask", "loss_nms"))
+    with torch.no_grad():
+        found = model.eval().predict(inputs, samples)[0].pred_instances
+    assert found.masks.shape == (30, 96, 96)
+
+
+@pytest.mark.parametrize("amp", [False, True])
+@pytest.mark.parametrize("stage", ["detector", "post_processor", "pair_filter", "relation_head"])
+def test_awkward_boxes_give_finite_losses_and_gradients(stage, amp):
+    parts = {"model.relation_head": HEAD, "model.pair_filter": dict(type="PairFilter")}
+    model = tiny_model("relation-rcnn_r18_small", **parts, **{"model.trains": stage, "model.amp": amp}).train()
+    for name, boxes in AWKWARD.items():
+        samples = [sample_of(boxes, relations=[(0, 0, 1)] * (len(boxes) > 1)) for _ in range(2)]
+        model.zero_grad()
+        loss, _ = model.parse_losses(model.loss(torch.randn(2, 3, 96, 96), samples))
+        loss.backward()
+        assert loss.isfinite(), name
+        assert all(p.grad.isfinite().all() for p in model.parameters() if p.grad is not None), name
+
+
+@pytest.mark.parametrize("stage", ["post_processor", "pair_filter", "relation_head"])
+def test_a_detector_that_finds_nothing_still_trains_and_predicts(stage):
+    parts = {"model.relation_head": HEAD, "model.pair_filter": dict(type="PairFilter"), "model.trains": stage}
+    model = tiny_model("relation-rcnn_r18_small", **parts, **{"model.test_cfg.rpn.min_bbox_size": 999}).train()
+    inputs, samples = torch.randn(2, 3, 96, 96), [sample_of([]), sample_of([])]
+    loss = sum(model.loss(inputs, samples).values())
+    assert loss == 0 and loss.requires_grad
+    with torch.no_grad():
+        assert [len(s.pred_instances) + len(s.pred_relations) for s in model.eval().predict(inputs, samples)] == [0, 0]
+
+
+def test_folded_batch_norms_give_the_plain_backbones_output(tmp_path):
+    config = mmdet_model_config(FAMILIES[3], tmp_path)
+    plain, fast = MODELS.build(copy.deepcopy(config)).backbone, with_parts(config).backbone
+    for name, values in plain.state_dict().items():
+        if values.dim() == 1:
+            values.uniform_(0.5, 1) if name.endswith(("weight", "var")) else values.normal_(std=0.1)
+    fast.load_state_dict(plain.state_dict())
+    plain.eval(), fast.eval()
+    images = torch.randn(1, 3, 64, 64)
+    for learning in (False, True):
+        with torch.set_grad_enabled(learning):
+            torch.testing.assert_close(copy.deepcopy(fast)(images), plain(images), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.skipif(low_precision("cpu") is None, reason="this processor has no bfloat16")
+def test_mixed_precision_keeps_boxes_in_float32():
+    model, seen = tiny_model("relation-rcnn_r18_small", **{"model.amp": True}).eval(), []
+    model.neck.register_forward_hook(lambda module, inputs, maps: seen.append(maps[0].dtype))
+    with torch.no_grad():
+        boxes = model.predict(*batch())[0].pred_instances.bboxes
+    assert seen == [torch.bfloat16]
+    assert boxes.dtype == torch.float32 and (boxes != boxes.bfloat16()).float().mean() > 0.3
+
+
+def test_the_cache_runs_the_detector_once_for_each_distinct_input(tmp_path):
+    model, calls = tiny_model("relation-rcnn_r18_small", **{"model.trains": "post_processor"}).train(), []
+    model.backbone.register_forward_hook(lambda *_: calls.append(1))
+    inputs, samples = batch()
+
+    def detector_calls(inputs, detector="a", max_bytes=1e9):
+        calls.clear()
+        model.frozen.cache = OutputCache(tmp_path, detector, max_bytes)
+        return model.loss(inputs, samples)["loss_nms"].item(), len(calls)
+
+    loss, count = detector_calls(inputs)
+    assert count == 2
+    assert detector_calls(inputs) == (loss, 0)
+    assert detector_calls(torch.stack([inputs[0], inputs[1].flip(2)]))[1] == 1
+    held = len(list(tmp_path.iterdir()))
+    assert detector_calls(inputs, detector="b", max_bytes=1) == (loss, 2)
+    assert len(list(tmp_path.iterdir())) == held
+
+
+def test_joint_learned_nms_needs_the_relation_roi_head():
+    with pytest.raises(MMRelError, match="learned-nms --detector"):
+        tiny_model("faster-rcnn_r18_small", **{"model.post_processor": NMS}).loss(*batch())

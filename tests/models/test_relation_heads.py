@@ -1,0 +1,135 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mmrel.models import DRNetHead, PairFilter
+from mmrel.models.relation_heads import DualMasks
+from mmrel.models.relation_heads.targets import pair_targets, sample_pairs
+from mmrel.structures import Detections, Pairs
+from mmrel.structures.pairs import all_pairs
+from tests import formulas
+from tests.helpers import random_boxes, sample_of
+
+SIZES = dict(num_classes=3, num_predicates=4, feat_channels=5, map_channels=6)
+
+
+def pairs_of(boxes, labels=None, images=None, dtype=torch.float32):
+    boxes = torch.as_tensor(boxes, dtype=dtype)
+    images = torch.zeros(len(boxes), dtype=torch.long) if images is None else torch.tensor(images)
+    probs = torch.randn(len(boxes), 4, dtype=dtype).softmax(1)
+    labels = probs[:, :3].argmax(1) if labels is None else torch.tensor(labels)
+    rows = torch.arange(len(boxes))
+    found = Detections(boxes, probs[rows, labels], labels, images, rows, torch.randn(len(boxes), 5, dtype=dtype), probs)
+    sizes = torch.full((2, 2), 100.0, dtype=dtype)
+    pixels, feature_map = torch.randn(2, 3, 100, 100, dtype=dtype), torch.randn(2, 6, 13, 13, dtype=dtype)
+    return Pairs(found, *all_pairs(images), sizes, pixels, feature_map, 8)
+
+
+@pytest.mark.parametrize("shared", [True, False])
+@pytest.mark.parametrize("activation", ["softmax", "sigmoid"])
+def test_units_match_the_papers_equations(shared, activation):
+    options = dict(num_units=3, shared_units=shared, unary="appearance", activation=activation)
+    head = formulas.randomised(DRNetHead(layout=dict(type="BoxLayout"), **options, **SIZES), std=0.3)
+    pairs = pairs_of(random_boxes(3), dtype=torch.float64)
+    found = pairs.detections
+    found.feats.requires_grad_()
+    x_r = head.compress(head.cues["layout"](pairs))
+
+    def sigma(x):
+        return x.softmax(0)
+
+    sigma_r = sigma if activation == "softmax" else torch.sigmoid
+    expected = []
+    for x, s, o in zip(x_r, pairs.subjects, pairs.objects):
+        q_s, q_r, q_o = found.probs[s], sigma_r(head.w_r(x)), found.probs[o]
+        for unit in [0, 0, 0] if shared else range(3):
+            w_sr, w_so, w_ro = head.units.w_sr[unit], head.units.w_so[unit], head.units.w_ro[unit]
+            q_s, q_r, q_o = (
+                sigma(head.w_a(found.feats[s]) + w_sr @ q_r + w_so @ q_o),
+                sigma_r(head.w_r(x) + w_sr.T @ q_s + w_ro @ q_o),
+                sigma(head.w_a(found.feats[o]) + w_ro.T @ q_r + w_so.T @ q_s),
+            )
+        expected.append(torch.cat([q_s, q_r, q_o]))
+    logits = head(pairs)
+    actual = torch.cat([logits.subjects.softmax(1), head.activate(logits.predicates), logits.objects.softmax(1)], dim=1)
+    formulas.assert_same_with_gradients(actual, torch.stack(expected), [found.feats, *head.parameters()])
+
+
+def test_the_papers_spatial_module_has_its_published_layers():
+    expected = (2 * 25 + 1) * 96 + (96 * 25 + 1) * 128 + (128 * 64 + 1) * 64
+    assert sum(p.numel() for p in DualMasks().parameters()) == expected
+
+
+def test_a_triplets_score_is_the_product_of_its_three_probabilities():
+    head = formulas.randomised(DRNetHead(layout=dict(type="BoxLayout"), **SIZES))
+    pairs = pairs_of(random_boxes(2), dtype=torch.float64)[:1]
+    logits, labels = head(pairs), pairs.detections.labels
+    ends = logits.subjects.softmax(1)[0, labels[0]] * logits.objects.softmax(1)[0, labels[1]]
+    triplets = head.predict(pairs, labels_known=False)
+    torch.testing.assert_close(triplets.scores, ends * logits.predicates.sigmoid()[0, triplets.labels])
+    assert triplets.scores.tolist() == sorted(triplets.scores.tolist(), reverse=True)
+
+
+@pytest.mark.parametrize(
+    "appearance",
+    [
+        dict(type="UnionPool"),
+        dict(type="UnionCrop", backbone=dict(type="ResNet", depth=18, base_channels=4), backbone_channels=32, size=32),
+    ],
+)
+def test_chunks_do_not_change_the_result(appearance):
+    head = DRNetHead(appearance=appearance, spatial=dict(type="DualMasks", channels=(4, 4, 4)), **SIZES)
+    head.eval()
+    pairs = pairs_of(random_boxes(7), images=[0, 0, 0, 0, 1, 1, 1])
+    whole = head.predict(pairs, False)
+    head.chunk_size = 5
+    torch.testing.assert_close(head.predict(pairs, False).scores, whole.scores)
+    assert len(whole) == (4 * 3 + 3 * 2) * 4
+
+
+def test_targets_follow_overlap_class_and_direction():
+    a, b, far = [0, 0, 20, 20], [50, 50, 70, 70], [80, 0, 99, 19]
+    truth = sample_of([a, b], [0, 1], [(0, 2, 1), (0, 3, 1), (0, 3, 1)])
+    pairs = pairs_of([a, [51, 51, 70, 70], b, far, a, b], labels=[0, 1, 2, 1, 0, 1], images=[0, 0, 0, 0, 1, 1])
+    targets = pair_targets(pairs, [truth, sample_of([])], 4)
+    ends = list(zip(pairs.subjects.tolist(), pairs.objects.tolist()))
+    assert {pair: row for pair, row in zip(ends, targets.predicates.tolist()) if any(row)} == {
+        (0, 1): [0, 0, 1, 2],
+        (0, 2): [0, 0, 1, 2],
+    }
+    assert [pair for pair, positive in zip(ends, targets.positive) if positive] == [(0, 1)]
+    assert [targets.objects[ends.index((0, other))] for other in (2, 3)] == [1, 3]
+
+
+@given(count=st.integers(2, 12), limit=st.integers(1, 30))
+def test_sampled_pairs_weigh_as_much_as_all(count, limit):
+    boxes = torch.arange(count)[:, None] * 10.0 + torch.tensor([0, 0, 8, 8])
+    pairs = pairs_of(boxes)
+    truth = sample_of(boxes, relations=[(0, 0, other) for other in range(1, count)])
+    _, sampled = sample_pairs(pairs, pair_targets(pairs, [truth]), limit)
+    related = sampled.predicates.any(1)
+    assert sampled.weights[related].sum() == pytest.approx(count - 1)
+    assert sampled.weights[~related].sum() == pytest.approx((count - 1) ** 2)
+
+
+def test_the_filter_learns_a_rule_of_layout_and_keeps_a_bounded_number():
+    pair_filter = PairFilter(num_classes=3, score_thr=0.5)
+    optimiser = torch.optim.Adam(pair_filter.parameters(), 3e-3)
+
+    def example():
+        pairs = pairs_of(random_boxes(12))
+        related = pairs.subject_boxes[:, 2] < pairs.object_boxes[:, 0]
+        return pairs, replace(pair_targets(pairs, [sample_of([])]), positive=related)
+
+    for _ in range(80):
+        optimiser.zero_grad()
+        pair_filter.loss(*example())["loss_pair"].backward()
+        optimiser.step()
+    pairs, targets = example()
+    kept = torch.zeros(len(pairs), dtype=torch.bool).index_fill(0, pair_filter.predict(pairs), True)
+    assert (kept == targets.positive).float().mean() > 0.9
+    pair_filter.max_pairs = 5
+    assert targets.positive[pair_filter.predict(pairs)].tolist() == [True] * 5

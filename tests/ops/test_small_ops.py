@@ -1,0 +1,67 @@
+import math
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mmrel.ops.linear import linear
+from mmrel.ops.pair_layout import dual_masks, layout_features, union_boxes
+from mmrel.ops.ranking import best_within
+from mmrel.ops.soft_nms import soft_nms
+from tests.formulas import assert_same_with_gradients, iou
+from tests.helpers import random_boxes
+
+
+def test_masks_round_starts_down_and_ends_up():
+    subject, target = torch.tensor([[10.0, 5, 21, 10]]), torch.tensor([[0.0, 0, 64, 32]])
+    expected = torch.zeros(1, 2, 32, 32)
+    expected[0, 0, 5:10, 5:11] = expected[0, 1] = 1
+    assert torch.equal(dual_masks(subject, target, target, 32), expected)
+
+
+def test_the_union_is_grown_on_every_side():
+    union = union_boxes(torch.tensor([[10.0, 40, 20, 50]]), torch.tensor([[30.0, 5, 35, 45]]), 10)
+    assert union.tolist() == [[0, -5, 45, 60]]
+
+
+def test_layout_features_ignore_the_resolution():
+    subjects, objects, sizes = (
+        random_boxes(50, size=1000) * 9,
+        random_boxes(50, size=1000) * 9,
+        torch.full((50, 2), 9e3),
+    )
+    larger = layout_features(subjects * 3, objects * 3, sizes * 3)
+    torch.testing.assert_close(larger, layout_features(subjects, objects, sizes), atol=0.01, rtol=0)
+
+
+@given(rows=st.lists(st.tuples(st.integers(0, 3), st.integers(0, 5))), limit=st.integers(1, 4))
+def test_best_within_equals_sorting_each_group(rows, limit):
+    groups, scores = torch.tensor(rows, dtype=torch.long).reshape(-1, 2).unbind(1)
+    ranked = [sorted((i for i, row in enumerate(rows) if row[0] == g), key=lambda i: -rows[i][1]) for g in range(4)]
+    assert best_within(groups, scores, limit).tolist() == [i for group in ranked for i in group[:limit]]
+
+
+@given(method=st.sampled_from(["naive", "linear", "gaussian"]), count=st.integers(0, 25), seed=st.integers(0, 99))
+def test_soft_nms_equals_the_algorithm_written_out(method, count, seed):
+    torch.manual_seed(seed)
+    boxes, scores = random_boxes(count, size=20, dtype=torch.float64), torch.rand(count).double()
+    left, expected = dict(enumerate(scores.tolist())), {}
+    while left:
+        best = max(left, key=left.get)
+        expected[best] = left.pop(best)
+        for i in list(left):
+            overlap = iou(boxes[best].tolist(), boxes[i].tolist())
+            decays = dict(
+                naive=overlap < 0.3, linear=1 - overlap * (overlap >= 0.3), gaussian=math.exp(-(overlap**2) / 0.5)
+            )
+            left[i] *= decays[method]
+        left = {i: score for i, score in left.items() if score >= 0.05}
+    kept, lowered = soft_nms(boxes, scores, method, 0.3, 0.5, 0.05)
+    assert kept.tolist() == list(expected)
+    assert lowered.tolist() == pytest.approx(list(expected.values()))
+
+
+def test_linear_as_a_convolution_equals_matmul():
+    x, weight, bias = (torch.randn(*shape, requires_grad=True) for shape in ((2, 200, 1024), (768, 1024), (768,)))
+    assert_same_with_gradients(linear(x, weight, bias), x @ weight.T + bias, [x, weight, bias], rtol=1e-4, atol=1e-3)
