@@ -1,6 +1,7 @@
 """Prints the table in docs/performance.md. Run it on an idle machine."""
 
 import argparse
+import logging
 import sys
 import warnings
 from contextlib import redirect_stdout
@@ -24,6 +25,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS))
     names, table = parser.parse_args().only, sys.stdout
     warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads", file=sys.stderr)
     print("| Work | Baseline | mmrel | Result | Target |\n|---|--:|--:|--:|--:|", flush=True)
     with redirect_stdout(sys.stderr):

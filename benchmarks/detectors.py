@@ -117,6 +117,6 @@ def drnet() -> Iterator[Row]:
 def start_up() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         write_scenes(Path(folder))
-        for name, arguments in (("`mmrel --help`", ["--help"]), ("`mmrel inspect`, 460 images", ["inspect", folder])):
+        for name, arguments in (("`mmrel --help`", ["--help"]), ("`mmrel inspect`, 340 images", ["inspect", folder])):
             (seconds,) = interleaved(lambda a=arguments: subprocess.check_output([sys.executable, "-m", "mmrel", *a]))
             yield Row(name, "", milliseconds(seconds), "", "under 1 s")

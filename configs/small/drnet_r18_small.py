@@ -2,6 +2,7 @@
 _base_ = "./faster-rcnn_r18_small.py"
 
 image_scale = (640, 640)  # What joins two objects is often thin.
+flip_prob = 0.0  # Which way a relation usually runs is worth more than the mirrored examples.
 model = dict(
     pair_filter=dict(type="PairFilter"),
     relation_head=dict(
@@ -14,6 +15,6 @@ model = dict(
 )
 stages = dict(
     detector=dict(train_cfg=dict(max_epochs=8)),
-    pair_filter=dict(train_cfg=dict(max_epochs=8), optim_wrapper=dict(optimizer=dict(lr=3e-3))),
-    relation_head=dict(train_cfg=dict(max_epochs=12, val_interval=6), optim_wrapper=dict(optimizer=dict(lr=1e-3))),
+    pair_filter=dict(train_cfg=dict(max_epochs=6), optim_wrapper=dict(optimizer=dict(lr=3e-3))),
+    relation_head=dict(train_cfg=dict(max_epochs=10), optim_wrapper=dict(optimizer=dict(lr=1e-3))),
 )

@@ -1,5 +1,6 @@
 """mmdet's `DetInferencer`, with triplets."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import mmengine
@@ -8,6 +9,7 @@ from mmdet.apis import DetInferencer
 from mmdet.registry import MODELS
 from mmdet.structures import DetDataSample
 from mmengine.config import Config
+from mmengine.dataset import pseudo_collate
 from torch import nn
 
 from mmrel.engine.checkpoints import load_weights, open_checkpoint
@@ -53,12 +55,17 @@ class SceneGraphInferencer(DetInferencer):
         super().__init__(cfg, device=device, show_progress=show_progress)
 
     def _init_model(self, cfg: Config, weights: None, device: str = "cpu") -> nn.Module:
-        trained = vars(self).pop("_trained")
+        trained = self._trained
+        del self._trained  # Or its copy of the weights would stay in memory.
         model = MODELS.build(cfg.model)
         load_weights(model, trained)
         model.cfg = cfg
         model.dataset_meta = dict(classes=trained.classes, predicates=trained.predicates, palette="random")
         return model.to(device).eval()
+
+    def _init_collate(self, cfg: Config) -> Callable:
+        """What mmengine falls back to, after a warning about its own registry."""
+        return pseudo_collate
 
     def pred2dict(self, data_sample: DetDataSample, pred_out_dir: str = "") -> dict:
         """`subject` and `object` index the boxes, and `text` is the triplet in words."""

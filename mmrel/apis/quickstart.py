@@ -11,20 +11,22 @@ from mmrel.formats.folder import open_folder
 
 _NUM_PICTURES = 8
 # The generated scenes are small and easy, so they get a shorter schedule and fewer proposals than the configs have.
-_QUICK_DETECTOR = {
+_QUICK_DETECTOR: dict = {
     "image_scale": (SIZE, SIZE),
+    "flip_prob": 0.0,
     "model.backbone.frozen_stages": 4,
-    "model.train_cfg.rpn_proposal": dict(nms_pre=200, max_per_img=64),
-    "model.test_cfg.rpn": dict(nms_pre=200, max_per_img=64),
-    "train_dataloader.batch_size": 4,
-    "stages.detector.optim_wrapper.optimizer.lr": 1e-3,
-    "stages.detector.train_cfg.max_epochs": 4,
-    "stages.post_processor.train_cfg.max_epochs": 4,
+    "model.rpn_head.anchor_generator.ratios": [1.0],
+    "model.roi_head.bbox_head.fc_out_channels": 128,
+    "model.train_cfg.rpn_proposal": dict(nms_pre=100, max_per_img=48),
+    "model.test_cfg.rpn": dict(nms_pre=100, max_per_img=48),
+    "stages.detector.optim_wrapper.optimizer.lr": 1.5e-3,
+    "stages.detector.train_cfg.max_epochs": 3,
+    "stages.post_processor.train_cfg.max_epochs": 3,
 }
-_QUICK_RELATIONS = {
-    "train_dataloader.batch_size": 4,
-    "stages.pair_filter.train_cfg.max_epochs": 2,
-    "stages.relation_head.train_cfg.max_epochs": 8,
+_QUICK_RELATIONS: dict = {
+    "model.pairing.score_thr": 0.2,
+    "stages.pair_filter.train_cfg.max_epochs": 1,
+    "stages.relation_head.train_cfg.max_epochs": 6,
     "stages.relation_head.optim_wrapper.optimizer.lr": 2e-3,
 }
 

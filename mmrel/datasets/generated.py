@@ -20,7 +20,7 @@ _COLOURS = [(220, 60, 50), (50, 160, 70), (50, 100, 220), (240, 190, 40), (160, 
 _MAX_COVER = 0.35  # Of the smaller box, so that no shape is hidden.
 
 
-def write_scenes(folder: Path, num_train: int = 400, num_val: int = 60, seed: int = 0) -> None:
+def write_scenes(folder: Path, num_train: int = 300, num_val: int = 40, seed: int = 0) -> None:
     """Write train.json, val.json and images/ into `folder`."""
     (folder / "images").mkdir(parents=True, exist_ok=True)
     for number, (split, count) in enumerate({"train": num_train, "val": num_val}.items()):
@@ -80,5 +80,5 @@ def _can_tie(boxes: np.ndarray, i: int, j: int) -> bool:
     """A line between the two would show, and touch no third shape."""
     centres = (boxes[:, :2] + boxes[:, 2:]) / 2
     points = np.linspace(centres[i], centres[j], 20)[:, None]
-    inside = ((points >= boxes[:, :2]) & (points <= boxes[:, 2:])).all(2)
+    inside = np.minimum(points - boxes[:, :2], boxes[:, 2:] - points).min(2) >= 0
     return bool((~inside.any(1)).sum() >= 5 and not np.delete(inside, [i, j], axis=1).any())

@@ -26,10 +26,10 @@ def load_config(name: str | Path) -> Config:
 
 def wrapped(model: Mapping) -> ConfigDict:
     """Any detector's config as a `RelationDetector`'s."""
-    model = ConfigDict(copy.deepcopy(model))
-    if model.type != "RelationDetector":
-        model.update(type="RelationDetector", base=model.type)
-    return model
+    cfg = ConfigDict(copy.deepcopy(model))
+    if cfg.type != "RelationDetector":
+        cfg.update(type="RelationDetector", base=cfg.type)
+    return cfg
 
 
 def nested_dicts(value: Any, skip: str = "") -> Iterator[dict]:
@@ -93,10 +93,11 @@ def set_data(cfg: Config, classes: list[str], predicates: list[str]) -> None:
             cfg[f"{phase}_evaluator"] = dict(type="SceneMetric")
 
 
-def frozen_pipeline(test_pipeline: list[dict], with_relations: bool) -> list[dict]:
-    """For learning from a frozen detector: images as it sees them at test time, and mirrored."""
+def frozen_pipeline(test_pipeline: list[dict], with_relations: bool, flip_prob: float) -> list[dict]:
+    """For learning from a frozen detector: images as it sees them at test time, some mirrored."""
     load, *steps = copy.deepcopy(test_pipeline)
     steps = [step for step in steps if step["type"] not in ("LoadAnnotations", "PackDetInputs")]
-    annotations = [dict(type="LoadAnnotations", with_bbox=True), *[dict(type="LoadRelations")] * with_relations]
+    annotations: list[dict] = [dict(type="LoadAnnotations", with_bbox=True), *[dict(type="LoadRelations")] * with_relations]
+    flip: list[dict] = [dict(type="RandomFlip", prob=flip_prob)] if flip_prob else []
     pack = dict(type="PackRelationInputs" if with_relations else "PackDetInputs")
-    return [load, *annotations, dict(type="RandomFlip", prob=0.5), *steps, pack]
+    return [load, *annotations, *flip, *steps, pack]

@@ -78,7 +78,8 @@ def _build_on(cfg: Config, stage: str, earlier: TrainedModel) -> None:
         cfg.model.pop(part, None)
     cfg.model.update({key: own[key] for key in (stage, "pairing", "amp") if key in own})
     cfg.pop("image_scale", None)
-    innermost_dataset(cfg.train_dataloader).pipeline = frozen_pipeline(earlier.pipeline, stage in RELATION_STAGES)
+    pipeline = frozen_pipeline(earlier.pipeline, stage in RELATION_STAGES, cfg.get("flip_prob", 0.5))
+    innermost_dataset(cfg.train_dataloader).pipeline = pipeline
     for loader in ("val_dataloader", "test_dataloader"):
         if cfg.get(loader):
             innermost_dataset(cfg[loader]).pipeline = copy.deepcopy(earlier.pipeline)

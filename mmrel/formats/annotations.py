@@ -138,7 +138,7 @@ def follow_boxes(relations: np.ndarray, kept: np.ndarray, num_boxes: int) -> tup
     places = np.full(num_boxes, -1)
     places[kept] = np.arange(len(kept))
     moved = np.stack([places[relations[:, 0]], relations[:, 1], places[relations[:, 2]]], axis=1)
-    surviving = (moved >= 0).all(1)
+    surviving = moved.min(1) >= 0
     return moved[surviving], surviving
 
 

@@ -17,7 +17,7 @@ def cleaned(annotations: Annotations) -> Annotations:
     scenes = []
     for scene in annotations.scenes:
         boxes = scene.boxes.clip(0, [scene.width, scene.height] * 2)
-        solid = (boxes[:, 2:] > boxes[:, :2]).all(1)
+        solid = (boxes[:, 2:] - boxes[:, :2]).min(1) > 0
         kept = replace(scene, boxes=boxes) if solid.all() else replace(scene, boxes=boxes).keep_boxes(solid)
         found = {
             "boxes without area inside their image were dropped": (~solid).sum(),

@@ -75,7 +75,9 @@ def relation_attention(query: Tensor, key: Tensor, value: Tensor, pairs: BoxPair
     if weigh is not None and (distinct := pairs.distinct()) is not None:
         weigh = _looking_up(weigh(distinct))
 
-    outputs = []
+    # Without gradients, tiles are written into one buffer. Kept apart, each small result would pin a hole in the heap
+    # that the next tile's buffers no longer fit, and memory would grow with N² after all.
+    output, tiles = value.new_empty(batch, rows, heads, value.shape[-1]), []
     for i, (q, k, v) in enumerate(zip(query.split(tile_batch), key.split(tile_batch), value.split(tile_batch))):
         q, k, v = (x.transpose(1, 2) for x in (q / math.sqrt(depth), k, v))
         if not _has_fused_kernel(q, v):  # Laid out once as the products want them, and not again for every tile.
@@ -87,6 +89,10 @@ def relation_attention(query: Tensor, key: Tensor, value: Tensor, pairs: BoxPair
                 return _attend_tile(q, k, v, pairs.tile(*where), weigh)
 
             mixed = checkpoint(run, some, k, v, use_reentrant=False) if recompute else run(some, k, v)
-            outputs.append(mixed.transpose(1, 2).flatten(0, 1))
-    output = torch.cat(outputs).unflatten(0, (batch, rows))
+            if mixed.requires_grad:
+                tiles.append(mixed.transpose(1, 2).flatten(0, 1))
+            else:
+                output[where] = mixed.transpose(1, 2)
+    if tiles:
+        output = torch.cat(tiles).unflatten(0, (batch, rows))
     return output if pairs.key_mask is None else output * pairs.key_mask.any(1)[:, None, None, None]

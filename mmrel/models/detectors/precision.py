@@ -27,6 +27,8 @@ _REGIONS = (
     (BaseRelationHead, "forward"),
     (BaseRelationHead, "prepare"),
 )
+# These cost next to nothing, and 16-bit logits would tie many scores.
+_OUTPUT_LAYERS = ("fc_cls", "fc_reg", "classifier")
 
 
 def low_precision(device_type: str) -> torch.dtype | None:
@@ -50,6 +52,11 @@ def _run(owner: nn.Module, method: Callable, widen: bool, *args: Any, **kwargs: 
     return apply_to(result, _is_16_bit, Tensor.float) if widen else result
 
 
+def _run_in_float32(method: Callable, x: Tensor) -> Tensor:
+    with torch.autocast(x.device.type, enabled=False):
+        return method(x.float())
+
+
 def use_mixed_precision(detector: nn.Module, narrow_maps: bool) -> None:
     """Change `detector` in place.
 
@@ -61,3 +68,6 @@ def use_mixed_precision(detector: nn.Module, narrow_maps: bool) -> None:
         for kind, name in _REGIONS:
             if isinstance(module, kind) and hasattr(module, name) and not isinstance(module, DETRHead):
                 setattr(module, name, partial(_run, module, getattr(module, name), True))
+        for name in _OUTPUT_LAYERS:
+            if isinstance(layer := getattr(module, name, None), nn.Linear):
+                layer.forward = partial(_run_in_float32, layer.forward)  # type: ignore[method-assign, assignment]

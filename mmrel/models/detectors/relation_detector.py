@@ -109,7 +109,7 @@ class RelationDetector(BaseDetector):
             raise MMRelError("The training pipeline gives no relations. It needs LoadRelations and PackRelationInputs.")
         detections, finest = self.frozen.objects(batch_inputs, batch_data_samples)
         pairs = self._pairs(detections, all_pairs(detections.images), batch_inputs, finest, batch_data_samples)
-        if part is self.pair_filter:
+        if self.trains == "pair_filter":
             return part.loss(pairs, pair_targets(pairs, batch_data_samples))
         targets = pair_targets(pairs, batch_data_samples, part.num_predicates)
         if self.pair_filter is not None:

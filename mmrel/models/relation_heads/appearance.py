@@ -9,6 +9,7 @@ import torch
 import torchvision
 from mmdet.registry import MODELS
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from mmrel.ops.pair_layout import dual_masks, union_boxes
 from mmrel.ops.roi_align import roi_align
@@ -31,7 +32,8 @@ def _conv_block(in_channels: int, out_channels: int, stride: int) -> nn.Sequenti
 class UnionPool(nn.Module):
     """Pools the union from the detector's finest map, marks both boxes in it, and reads it with a small CNN.
 
-    The marks tell the convolutions which of the things in the union are the subject and the object.
+    The marks tell the convolutions which of the things in the union are the subject and the object. A frozen
+    detector keeps little of what it did not need, such as lines and colours, so two layers add that from the pixels.
 
     Args:
         map_channels: of the detector's maps. The detector sets it.
@@ -45,7 +47,14 @@ class UnionPool(nn.Module):
     ) -> None:
         super().__init__()
         self.out_channels, self.size, self.margin = out_channels, size, margin
-        self.reduce = nn.Sequential(nn.Conv2d(map_channels, channels - 2, 3, padding=1), nn.ReLU(inplace=True))
+        self.from_map = nn.Conv2d(map_channels, channels - 2, 1)
+        self.from_pixels = nn.Sequential(
+            nn.Conv2d(3, 16, 4, stride=4),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(16, channels - 2, 3, stride=2, padding=1),
+        )
+        for conv in self.from_pixels[::2]:  # Else the pixels start far fainter than the map.
+            nn.init.kaiming_normal_(conv.weight)
         self.layers = nn.Sequential(
             _conv_block(channels, channels, 1),
             _conv_block(channels, 2 * channels, 2),
@@ -56,7 +65,9 @@ class UnionPool(nn.Module):
         )
 
     def prepare(self, pairs: Pairs) -> Pairs:
-        return replace(pairs, feature_map=self.reduce(pairs.feature_map))
+        seen = self.from_pixels(pairs.pixels.contiguous(memory_format=torch.channels_last))
+        seen = F.adaptive_avg_pool2d(seen, pairs.feature_map.shape[2:])  # type: ignore[arg-type]
+        return replace(pairs, feature_map=(seen + self.from_map(pairs.feature_map)).relu())
 
     def forward(self, pairs: Pairs) -> Tensor:
         rois = _union_rois(pairs, self.margin)

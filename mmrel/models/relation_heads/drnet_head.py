@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from mmdet.registry import MODELS
 from torch import nn
+from torch.nn import functional as F
 
 from mmrel.errors import MMRelError
 from mmrel.models.relation_heads.base import BaseRelationHead, PairLogits
@@ -26,7 +27,8 @@ class DRNetHead(BaseRelationHead):
         channels: of the two layers that make x_r.
         num_units, shared_units: see `InferenceUnits`.
         unary: the ends' unary term. "appearance" is the paper's W_a x, "prior" the logarithm of the detector's
-            distribution, and "both" their sum with W_a starting at zero, so that training starts from the detector.
+            distribution, and "both" their sum. There x has length 1 and W_a starts at zero, so that training starts
+            from the detector and stays near it.
         base: `BaseRelationHead`'s arguments.
     """
 
@@ -79,7 +81,8 @@ class DRNetHead(BaseRelationHead):
         u_r = self.w_r(self.compress(torch.cat([cue(pairs) for cue in self.cues.values()], dim=1))).to(found.probs)
         with torch.autocast(u_r.device.type, enabled=False):  # bfloat16 would round confident classes to 1.
             ends = 0 if self.unary == "appearance" else found.probs.clamp(min=_MIN_PROBABILITY).log()
-            ends = ends if self.w_a is None else ends + self.w_a(found.feats)
+            if self.w_a is not None:
+                ends = ends + self.w_a(F.normalize(found.feats) if self.unary == "both" else found.feats)
             s, o = found.regions[pairs.subjects], found.regions[pairs.objects]
             unary = ends[s], u_r, ends[o]  # type: ignore[index]
             subjects, predicates, objects = self.units(unary, found.probs[s], found.probs[o], self.activate)

@@ -44,7 +44,7 @@ class RelationRoIHead(StandardRoIHead):
             raise MMRelError(f"The relation neck needs one entry in `depths` for each of the head's {layers} layers.")
 
     def init_assigner_sampler(self) -> None:
-        self.bbox_assigner = TASK_UTILS.build(self.train_cfg.assigner) if self.train_cfg else None
+        self.bbox_assigner: Any = TASK_UTILS.build(self.train_cfg.assigner) if self.train_cfg else None
 
     def _bbox_forward(self, x: Sequence[Tensor], rois: Tensor, num_keys: list[int] | None = None) -> dict:
         """`rois` [R, 5] are sorted by image. The first `num_keys` of each image are the keys, by default all."""
