@@ -1,7 +1,7 @@
 """Small scenes of overlapping shapes, for trying mmrel without a data set.
 
-"left of", "right of" and "overlaps" follow from the boxes. "is tied to" (a line) and "has the colour of" show only in
-the pixels, and a pair can have several predicates. Every true relation is annotated.
+"left of", "right of" and "overlaps" follow from the boxes. "is tied to" (a black line) and "is chained to" (a white
+one) show only in the pixels. A pair can have several predicates, and every true relation is annotated.
 """
 
 from itertools import permutations
@@ -14,7 +14,7 @@ from mmrel.formats.annotations import Annotations, Scene
 from mmrel.formats.coco import write_coco
 
 CLASSES = ["disc", "square", "triangle"]
-PREDICATES = ["left of", "right of", "overlaps", "is tied to", "has the colour of"]
+PREDICATES = ["left of", "right of", "overlaps", "is tied to", "is chained to"]
 SIZE = 160
 _COLOURS = [(220, 60, 50), (50, 160, 70), (50, 100, 220), (240, 190, 40), (160, 70, 190), (40, 190, 200)]
 _MAX_COVER = 0.35  # Of the smaller box, so that no shape is hidden.
@@ -38,10 +38,11 @@ def generate_scene(rng: np.random.Generator, name: str) -> tuple[Image.Image, Sc
     centres = (boxes[:, :2] + boxes[:, 2:]) / 2
     tie = next(({i, j} for i, j in permutations(range(len(boxes)), 2) if _can_tie(boxes, i, j)), set())
 
-    image = Image.fromarray((rng.integers(205, 240) + rng.integers(-10, 10, (SIZE, SIZE, 3))).astype(np.uint8))
+    image = Image.fromarray((rng.integers(150, 185) + rng.integers(-10, 10, (SIZE, SIZE, 3))).astype(np.uint8))
     draw = ImageDraw.Draw(image)
+    chained = rng.random() < 0.4
     if tie:
-        draw.line([tuple(centres[i]) for i in tie], fill=(30, 30, 30), width=3)
+        draw.line([tuple(centres[i]) for i in tie], fill="white" if chained else "black", width=4)
     for (x1, y1, x2, y2), label, colour in zip((boxes - [0, 0, 1, 1]).tolist(), labels, colours):
         outline = [((x1 + x2) / 2, y1), (x2, y2), (x1, y2)] if CLASSES[label] == "triangle" else [x1, y1, x2, y2]
         (draw.ellipse, draw.rectangle, draw.polygon)[label](outline, fill=_COLOURS[colour], outline="white")
@@ -53,8 +54,8 @@ def generate_scene(rng: np.random.Generator, name: str) -> tuple[Image.Image, Sc
             level and centres[i, 0] < centres[j, 0],
             level and centres[i, 0] > centres[j, 0],
             _cover(boxes[i], boxes[j]) > 0,
-            {i, j} == tie,
-            colours[i] == colours[j],
+            {i, j} == tie and not chained,
+            {i, j} == tie and chained,
         ]
         relations += [(i, predicate, j) for predicate in np.flatnonzero(holds)]
     return image, Scene.of(name, (SIZE, SIZE), boxes, labels, relations)

@@ -97,7 +97,10 @@ def frozen_pipeline(test_pipeline: list[dict], with_relations: bool, flip_prob: 
     """For learning from a frozen detector: images as it sees them at test time, some mirrored."""
     load, *steps = copy.deepcopy(test_pipeline)
     steps = [step for step in steps if step["type"] not in ("LoadAnnotations", "PackDetInputs")]
-    annotations: list[dict] = [dict(type="LoadAnnotations", with_bbox=True), *[dict(type="LoadRelations")] * with_relations]
+    annotations: list[dict] = [
+        dict(type="LoadAnnotations", with_bbox=True),
+        *[dict(type="LoadRelations")] * with_relations,
+    ]
     flip: list[dict] = [dict(type="RandomFlip", prob=flip_prob)] if flip_prob else []
     pack = dict(type="PackRelationInputs" if with_relations else "PackDetInputs")
     return [load, *annotations, *flip, *steps, pack]

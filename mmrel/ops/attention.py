@@ -41,11 +41,12 @@ def _has_fused_kernel(query: Tensor, value: Tensor) -> bool:
 
 def _looking_up(table: Tensor) -> PairWeights:
     """Reads G from that of the distinct boxes, [1, H, N', M']."""
+    by_head, columns = table[0].flatten(1), table.shape[3]
 
     def weigh(pairs: BoxPairs) -> Tensor:
         assert pairs.ids is not None
-        places = pairs.ids[0][:, :, None] * table.shape[3] + pairs.ids[1][:, None]
-        found = table[0].flatten(1).gather(1, places.view(1, -1).expand(table.shape[1], -1))
+        places = pairs.ids[0][:, :, None] * columns + pairs.ids[1][:, None]
+        found = by_head.gather(1, places.view(1, -1).expand(len(by_head), -1))
         return found.unflatten(1, places.shape).transpose(0, 1)
 
     return weigh
@@ -81,7 +82,7 @@ def relation_attention(query: Tensor, key: Tensor, value: Tensor, pairs: BoxPair
     for i, (q, k, v) in enumerate(zip(query.split(tile_batch), key.split(tile_batch), value.split(tile_batch))):
         q, k, v = (x.transpose(1, 2) for x in (q / math.sqrt(depth), k, v))
         if not _has_fused_kernel(q, v):  # Laid out once as the products want them, and not again for every tile.
-            k, v = k.mT.contiguous().mT, v.contiguous()
+            k, v = k.mT.contiguous().mT if tile_rows < rows else k.contiguous(), v.contiguous()
         for j, some in enumerate(q.split(tile_rows, dim=2)):
             where = slice(i * tile_batch, (i + 1) * tile_batch), slice(j * tile_rows, (j + 1) * tile_rows)
 

@@ -21,7 +21,9 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`."""
     rows = x.shape[:-1].numel()
     large = rows >= _MIN_ROWS and rows * weight.numel() >= _MIN_WORK
-    if not (large and x.device.type == "cpu" and _multiplies_in_float32(x) and torch.backends.mkldnn.is_available()):
+    # With one thread, torch does not send 1×1 convolutions to oneDNN.
+    to_onednn = x.device.type == "cpu" and torch.backends.mkldnn.is_available() and torch.get_num_threads() > 1
+    if not (large and to_onednn and _multiplies_in_float32(x)):
         return F.linear(x, weight, bias)
     pixels = x.reshape(1, rows, 1, -1).permute(0, 3, 1, 2)  # channels-last, without a copy
     return F.conv2d(pixels, weight[:, :, None, None], bias).permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)

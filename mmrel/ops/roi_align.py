@@ -74,7 +74,7 @@ def _align_on_cpu(feats: Tensor, rois: Tensor, scale: float, size: int, ratio: i
         weights.append((row_weights[group, :, None, :ty, None] * col_weights[group, None, :, None, :tx]).flatten())
     counts = (num_rows * num_cols)[order].int().repeat_interleave(size * size)
     table = feats.permute(0, 2, 3, 1).reshape(-1, channels)
-    bins = _SparseProduct.apply(table, torch.cat(pixels), torch.cat(weights), counts)
+    bins = _SparseProduct.apply(table, torch.cat(pixels), torch.cat(weights).to(table.dtype), counts)
     return bins.view(len(rois), size, size, channels), order
 
 
@@ -90,21 +90,21 @@ def roi_align(
         strides: each map's, in image pixels.
 
     Returns:
-        [R, C, size, size], in float32 or better.
+        [R, C, size, size], in the maps' type. Where the samples lie is worked out in float32 or better.
     """
     precision = torch.promote_types(maps[0].dtype, torch.float32)
     rois = rois.detach().to(precision)
-    output = rois.new_empty(len(rois), maps[0].shape[1], size, size)
+    output = maps[0].new_empty(len(rois), maps[0].shape[1], size, size)
     with torch.autocast(rois.device.type, enabled=False):
         for level, (feats, stride) in enumerate(zip(maps, strides)):
             here = (levels == level).nonzero()[:, 0]
             if rois.device.type == "cpu" and len(here):
-                bins, order = _align_on_cpu(feats.to(precision), rois[here], 1 / stride, size, sampling_ratio)
+                bins, order = _align_on_cpu(feats, rois[here], 1 / stride, size, sampling_ratio)
                 output[here[order]] = bins.permute(0, 3, 1, 2)
             else:  # Also with no boxes: the level stays in the graph, as distributed training needs.
                 output[here] = torchvision.ops.roi_align(
                     feats.to(precision), rois[here], size, 1 / stride, sampling_ratio, aligned=True
-                )
+                ).to(output.dtype)
     return output
 
 

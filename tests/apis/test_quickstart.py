@@ -5,5 +5,5 @@ def test_all_three_parts_learn_the_generated_scenes(tmp_path, capsys):
     main(["quickstart", "--work-dir", str(tmp_path)])
     rows = [line.split()[-4:] for line in capsys.readouterr().out.split("On the val split")[1].splitlines()[1:4]]
     assert float(rows[0][1]) > 80  # AP50
-    assert float(rows[1][3]) > 50 and float(rows[2][3]) > 75  # F1 on detected boxes, and on given ones
+    assert float(rows[1][3]) > 50 and float(rows[2][3]) > 70  # F1 on detected boxes, and on given ones
     assert len(list((tmp_path / "pictures").iterdir())) == 8

@@ -54,7 +54,9 @@ def test_stages_run_alone_give_what_they_give_in_turn(drnet, scenes, tmp_path):
 def test_learned_nms_and_drnet_stack_on_a_frozen_detector(drnet, scenes, tmp_path):
     detector = drnet / "detector" / "final.pth"
     with_nms = train("learned-nms", scenes, tmp_path / "nms", detector=detector, options=ONE_EPOCH)
-    final = train("drnet_r18_small", scenes, tmp_path / "drnet", detector=with_nms, options=ONE_EPOCH | dict(flip_prob=0.5))
+    final = train(
+        "drnet_r18_small", scenes, tmp_path / "drnet", detector=with_nms, options=ONE_EPOCH | dict(flip_prob=0.5)
+    )
     assert weights(with_nms)["post_processor.classifier.bias"].abs().max() > 0
     for before in (weights(detector), weights(with_nms)):
         torch.testing.assert_close({name: weights(final)[name] for name in before}, dict(before), rtol=0, atol=0)

@@ -26,3 +26,11 @@ def test_bfloat16_maps_do_not_round_the_boxes():
     rois, levels = torch.tensor([[0, 301.2, 1, 301.9, 2]]), torch.zeros(1, dtype=torch.long)
     expected = torchvision.ops.roi_align(ramp, rois, 2, aligned=True)
     torch.testing.assert_close(roi_align([ramp.bfloat16()], rois, levels, [1], 2).float(), expected, rtol=0.01, atol=0)
+
+
+def test_bfloat16_gradients_stay_close():
+    feats, rois = torch.randn(1, 8, 20, 20, requires_grad=True), torch.tensor([[0, 1.0, 2, 17, 12]] * 300)
+    pooled = roi_align([feats.bfloat16()], rois, torch.zeros(300, dtype=torch.long), [1], 7).float()
+    expected = torchvision.ops.roi_align(feats, rois, 7, aligned=True)
+    ours, theirs = (torch.autograd.grad(side.sum(), feats)[0] for side in (pooled, expected))
+    torch.testing.assert_close(ours, theirs, rtol=0.02, atol=0)

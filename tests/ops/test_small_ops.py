@@ -62,6 +62,7 @@ def test_soft_nms_equals_the_algorithm_written_out(method, count, seed):
     assert lowered.tolist() == pytest.approx(list(expected.values()))
 
 
-def test_linear_as_a_convolution_equals_matmul():
+def test_linear_as_a_convolution_equals_matmul(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     x, weight, bias = (torch.randn(*shape, requires_grad=True) for shape in ((2, 200, 1024), (768, 1024), (768,)))
     assert_same_with_gradients(linear(x, weight, bias), x @ weight.T + bias, [x, weight, bias], rtol=1e-4, atol=1e-3)

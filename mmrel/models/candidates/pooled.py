@@ -40,7 +40,7 @@ class PooledAdapter(Adapter):
     def look_at(self, maps: Sequence[Tensor], boxes: list[Tensor]) -> tuple[Tensor, None]:
         maps = [level for level in maps if level.shape[1] == self.channels]
         levels = pyramid_levels(torch.cat(boxes), len(maps), finest_scale=4 * self.strides[0])
-        return roi_align(maps, bbox2roi(boxes), levels, self.strides, _GRID, sampling_ratio=2).flatten(1), None
+        return roi_align(maps, bbox2roi(boxes), levels, self.strides, _GRID, sampling_ratio=2).flatten(1).float(), None
 
 
 class DenseAdapter(PooledAdapter):

@@ -42,6 +42,10 @@ def _is_16_bit(value: Any) -> bool:
     return isinstance(value, Tensor) and value.dtype in (torch.float16, torch.bfloat16)
 
 
+def _widened(value: Any) -> Any:
+    return apply_to(value, _is_16_bit, Tensor.float)
+
+
 def _run(owner: nn.Module, method: Callable, widen: bool, *args: Any, **kwargs: Any) -> Any:
     device_type = next(owner.parameters()).device.type
     dtype = low_precision(device_type)
@@ -49,7 +53,9 @@ def _run(owner: nn.Module, method: Callable, widen: bool, *args: Any, **kwargs: 
         return method(*args, **kwargs)
     with torch.autocast(device_type, dtype):
         result = method(*args, **kwargs)
-    return apply_to(result, _is_16_bit, Tensor.float) if widen else result
+    if isinstance(result, dict):  # A RoI head's. Its pooled features are large, and only other regions read them.
+        return {key: value if key in ("bbox_feats", "mask_feats") else _widened(value) for key, value in result.items()}
+    return _widened(result) if widen else result
 
 
 def _run_in_float32(method: Callable, x: Tensor) -> Tensor:

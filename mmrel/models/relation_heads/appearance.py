@@ -73,7 +73,9 @@ class UnionPool(nn.Module):
         rois = _union_rois(pairs, self.margin)
         pooled = roi_align([pairs.feature_map], rois, torch.zeros_like(pairs.subjects), [pairs.stride], self.size)
         marks = dual_masks(pairs.subject_boxes, pairs.object_boxes, rois[:, 1:], self.size)
-        return self.layers(torch.cat([pooled, marks], dim=1).contiguous(memory_format=torch.channels_last))
+        return self.layers(
+            torch.cat([pooled, marks.to(pooled.dtype)], dim=1).contiguous(memory_format=torch.channels_last)
+        )
 
 
 @MODELS.register_module()
