@@ -26,6 +26,7 @@ from mmrel.formats.folder import open_folder
 from mmrel.models.detectors.output_cache import OutputCache, fingerprint
 
 _RESULTS = ("config.py", "metrics.json", "final.pth")
+_CACHE = ".mmrel_cache"  # It is deleted after training, so its name must be no user's.
 _RUN_KEYS = ("work_dir", "resume", "resume_from", "load_from", "launcher", "detector", "detector_config", "stage")
 
 
@@ -33,8 +34,8 @@ _RUN_KEYS = ("work_dir", "resume", "resume_from", "load_from", "launcher", "dete
 class Experiment:
     """What mmrel's configs name as `runner_type`, so that mmdet's own tools can train and test them too.
 
-    Besides mmengine's keys it reads `data`, `detector`, `detector_config`, `stages`, `stage` and `cache_gb`; see
-    docs/configs.md. One stage trains in the work folder itself, and several in a subfolder each.
+    Besides mmengine's keys it reads those in docs/configs.md.
+    One stage trains in the work folder itself, and several in a subfolder each.
 
     Args:
         options: dotted keys that overrule the config in every stage.
@@ -68,7 +69,7 @@ class Experiment:
             if stage != todo[-1]:
                 earlier = open_checkpoint(final)
         if is_main_process():
-            shutil.rmtree(self.work_dir / "cache", ignore_errors=True)
+            shutil.rmtree(self.work_dir / _CACHE, ignore_errors=True)
             if todo[-1] == self.stages[-1] and final.parent != self.work_dir:
                 for name in _RESULTS:
                     with replacing(self.work_dir / name) as partial:
@@ -124,9 +125,14 @@ class Experiment:
 
     def _refuse_overwriting(self, todo: list[str]) -> None:
         folders = [self._folder(stage) for stage in todo] + [self.work_dir] * (todo[-1] == self.stages[-1])
-        used = [folder for folder in folders if any((folder / n).exists() for n in ("final.pth", "last_checkpoint"))]
+        used = [
+            path for folder in folders for name in (*_RESULTS, "last_checkpoint") if (path := folder / name).exists()
+        ]
         if used and not self.cfg.get("resume"):
-            raise MMRelError(f"{used[0]}: already holds a run. Pass --resume to go on with it, or another --work-dir.")
+            raise MMRelError(
+                f"{used[0].parent}: already holds a run, or at least a {used[0].name}. "
+                "Pass --resume to go on with it, or another --work-dir."
+            )
 
     def _train_stage(self, stage: str, earlier: TrainedModel | None) -> None:
         cfg, folder = stage_config(self.cfg, stage, earlier, self.options), self._folder(stage)
@@ -166,4 +172,4 @@ class Experiment:
         settings = {key: value for key, value in runner.cfg.model.to_dict().items() if key not in (*unused, "trains")}
         weights = [value for name, value in detector.state_dict().items() if not name.startswith(unused)]
         max_bytes = runner.cfg.get("cache_gb", 8) * 1e9 / get_world_size()
-        detector.frozen.cache = OutputCache(self.work_dir / "cache", fingerprint(repr(settings), weights), max_bytes)  # type: ignore[union-attr]
+        detector.frozen.cache = OutputCache(self.work_dir / _CACHE, fingerprint(repr(settings), weights), max_bytes)  # type: ignore[union-attr]

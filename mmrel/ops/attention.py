@@ -30,6 +30,8 @@ def _attend_tile(query: Tensor, key: Tensor, value: Tensor, pairs: BoxPairs, wei
     if geometric is None:
         return weights @ value
     # softmax(ln G + s) is G·softmax(s), normalised: no logarithm, and the division moves to the small output.
+    if value.dtype == torch.float16:  # Too narrow for weights near G's floor, until they are normalised.
+        return F.normalize(weights.float() * geometric, p=1, dim=-1).half() @ value
     weights = weights * geometric
     return (weights @ value) / weights.sum(-1, keepdim=True)
 

@@ -116,3 +116,13 @@ def test_without_a_stage_of_its_own_learned_nms_is_trained_with_the_detector(sce
     trained = weights(train(tmp_path / "joint.py", scenes, tmp_path, options=TINY))
     assert trained["post_processor.classifier.bias"].abs().max() > 0
     assert trained["roi_head.neck.stages.0.0.value.bias"].abs().max() > 0
+
+
+def test_the_users_own_files_in_the_work_folder_survive(scenes, tmp_path):
+    (tmp_path / "config.py").write_text('_base_ = "mmrel::faster-rcnn_r18_small"\n')
+    with pytest.raises(MMRelError, match=r"config\.py"):
+        train(tmp_path / "config.py", scenes, tmp_path, options=TINY)
+    (tmp_path / "cache").mkdir()
+    mine = (tmp_path / "config.py").rename(tmp_path / "cache" / "mine.py")
+    train(mine, scenes, tmp_path, options=TINY)
+    assert mine.is_file()

@@ -106,3 +106,11 @@ def test_sets_that_share_their_boxes_look_the_geometry_up():
     expected = torch.stack([formulas.relation(module, *one, num_keys=3) for one in zip(feats, distinct[ids])])
     actual = module.attend(feats, feats[:, :3], pairs)
     formulas.assert_same_with_gradients(actual, expected, [feats, *module.parameters()])
+
+
+def test_float16_survives_geometry_that_is_clamped_everywhere():
+    query, value, boxes = torch.zeros(1, 50, 2, 4).half(), torch.ones(1, 50, 2, 4).half(), random_boxes(1, 50)
+    mixed = attention.relation_attention(
+        query, query, value, BoxPairs(boxes, boxes), lambda pairs: torch.full((1, 2, 50, 50), 1e-6)
+    )
+    torch.testing.assert_close(mixed, value, rtol=1e-2, atol=0)

@@ -5,6 +5,7 @@ import torch
 from mmdet.registry import MODELS
 from mmdet.structures.mask import BitmapMasks
 
+from mmrel.engine.vetting import vetted
 from mmrel.errors import MMRelError
 from mmrel.models.detectors.output_cache import OutputCache
 from mmrel.models.detectors.precision import low_precision
@@ -46,7 +47,9 @@ def lenient(config):
 def test_any_family_keeps_its_weights_and_detections_and_gains_the_parts(path, tmp_path):
     config = lenient(mmdet_model_config(path, tmp_path))
     plain = MODELS.build(copy.deepcopy(config)).eval()
-    model = with_parts(config, relation_head=HEAD, pairing=dict(score_thr=0), trains="relation_head").eval()
+    model = with_parts(
+        vetted(config.to_dict(), path), relation_head=HEAD, pairing=dict(score_thr=0), trains="relation_head"
+    ).eval()
     assert not model.load_state_dict(plain.state_dict(), strict=False).unexpected_keys
     inputs, samples = batch()
     for sample in samples:

@@ -54,7 +54,7 @@ class UnionPool(nn.Module):
             nn.Conv2d(16, channels - 2, 3, stride=2, padding=1),
         )
         for conv in self.from_pixels[::2]:  # Else the pixels start far fainter than the map.
-            nn.init.kaiming_normal_(conv.weight)
+            nn.init.kaiming_normal_(conv.get_parameter("weight"))
         self.layers = nn.Sequential(
             _conv_block(channels, channels, 1),
             _conv_block(channels, 2 * channels, 2),
