@@ -63,7 +63,7 @@ def predict(
         confident = scene.confident(score_thr) if given is None else scene
         scene = replace(confident.keep_relations(confident.relation_scores >= score_thr), name=name)
         results.scenes.append(scene)
-        picture = out / "pictures" / (name if name.endswith(".jpg") and f"{name[:-4]}" not in images else f"{name}.jpg")
+        picture = out / "pictures" / (name if name.endswith(".jpg") and name[:-4] not in images else f"{name}.jpg")
         picture.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(draw_scene(bgr[..., ::-1], scene, *names)).save(picture, quality=90)
     write_coco(results, out / "predictions.json", with_scores=True)

@@ -53,7 +53,7 @@ def quickstart(data: str | Path | None = None, work_dir: str | Path | None = Non
     if data is None:
         write_scenes(data := work_dir / "scenes")
     folder = open_folder(data)
-    split = folder.first_of("test", "val") or folder.splits[0]
+    split = folder.test_split
 
     options = _QUICK_DETECTOR if generated else {}
     model = train("relation-rcnn_r18_small", data, work_dir / "relation-rcnn", options=options)

@@ -69,11 +69,7 @@ def set_data(cfg: Config, classes: list[str], predicates: list[str]) -> None:
     """Point every loader and evaluator at the folder `cfg.data`, keeping the pipelines."""
     folder = open_folder(cfg.data)
     cfg.data = str(folder.root)
-    defaults = (
-        folder.first_of("train", "trainval") or "train",
-        folder.first_of("val"),
-        folder.first_of("test", "val") or folder.splits[0],
-    )
+    defaults = folder.train_split, folder.first_of("val"), folder.test_split
     for name, default in zip(LOADERS, defaults):
         phase = name.removesuffix("_dataloader")
         if not cfg.get(name):

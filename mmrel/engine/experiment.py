@@ -98,7 +98,7 @@ class Experiment:
                 raise MMRelError('No data set is named. Pass --data DIR, or set data = "DIR" in the config.')
             return
         folder = open_folder(self.cfg.data)
-        split = self.cfg.train_dataloader.dataset.get("split") or folder.first_of("train", "trainval") or "train"
+        split = self.cfg.train_dataloader.dataset.get("split") or folder.train_split
         scenes = folder.split(split).scenes
         if not any(len(scene.boxes) for scene in scenes):
             raise MMRelError(f"{folder.root}: the {split} split has no boxes to learn from.")

@@ -52,6 +52,14 @@ class DataFolder:
     def first_of(self, *names: str) -> str | None:
         return next((name for name in names if name in self._readers), None)
 
+    @property
+    def train_split(self) -> str:
+        return self.first_of("train", "trainval") or "train"
+
+    @property
+    def test_split(self) -> str:
+        return self.first_of("test", "val") or self.splits[0]
+
     @cached_property
     def classes(self) -> list[str]:
         """Over all splits, in order of appearance."""

@@ -26,8 +26,7 @@ from mmrel.ops.ranking import best_within
 from mmrel.structures import Detections, Pairs
 from mmrel.structures.pairs import all_pairs
 
-PARTS = ("post_processor", "pair_filter", "relation_head")
-STAGES = ("detector", *PARTS)
+STAGES = ("detector", "post_processor", "pair_filter", "relation_head")
 
 
 class RelationDetector(BaseDetector):
