@@ -1,14 +1,16 @@
 """A linear map that takes the faster library on a CPU.
 
-torch sends float32 products to MKL and convolutions to oneDNN. MKL holds back its wide kernels on AMD processors,
-where the same product written as a 1×1 convolution runs twice as fast.
+torch sends float32 products to MKL, which holds back its wide kernels on AMD processors. There oneDNN, which torch
+also ships and its compiler calls for linear layers, runs twice as fast.
 """
+
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-_MIN_ROWS = 128  # A convolution repacks its weight on every call, which fewer rows do not repay.
+_MIN_ROWS = 128  # oneDNN repacks the weight on every call, which fewer rows do not repay.
 _MIN_WORK = 1 << 28  # In multiply-adds. Smaller products gain less than oneDNN takes to set up a new shape.
 
 
@@ -17,13 +19,31 @@ def _multiplies_in_float32(x: Tensor) -> bool:
     return (x.new_empty(0, 0) @ x.new_empty(0, 0)).dtype == torch.float32
 
 
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+class _OneDNNLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return _product(x, weight, bias)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        (x, weight), (of_x, of_weight, of_bias) = ctx.saved_tensors, ctx.needs_input_grad
+        return (
+            _product(grad, weight.T) if of_x else None,
+            _product(grad.T, x.T) if of_weight else None,
+            grad.sum(0) if of_bias else None,
+        )
+
+
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`."""
     rows = x.shape[:-1].numel()
     large = rows >= _MIN_ROWS and rows * weight.numel() >= _MIN_WORK
-    # With one thread, torch does not send 1×1 convolutions to oneDNN.
-    to_onednn = x.device.type == "cpu" and torch.backends.mkldnn.is_available() and torch.get_num_threads() > 1
-    if not (large and to_onednn and _multiplies_in_float32(x)):
+    if not (large and x.device.type == "cpu" and torch.backends.mkldnn.is_available() and _multiplies_in_float32(x)):
         return F.linear(x, weight, bias)
-    pixels = x.reshape(1, rows, 1, -1).permute(0, 3, 1, 2)  # channels-last, without a copy
-    return F.conv2d(pixels, weight[:, :, None, None], bias).permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
+    return _OneDNNLinear.apply(x.reshape(rows, -1).contiguous(), weight, bias).view(*x.shape[:-1], -1)

@@ -9,6 +9,7 @@ from mmrel.ops.linear import linear
 from mmrel.ops.pair_layout import dual_masks, layout_features, union_boxes
 from mmrel.ops.ranking import best_within
 from mmrel.ops.soft_nms import soft_nms
+from tests import formulas
 from tests.formulas import assert_same_with_gradients, iou
 from tests.helpers import random_boxes
 
@@ -66,3 +67,9 @@ def test_linear_as_a_convolution_equals_matmul(monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     x, weight, bias = (torch.randn(*shape, requires_grad=True) for shape in ((2, 200, 1024), (768, 1024), (768,)))
     assert_same_with_gradients(linear(x, weight, bias), x @ weight.T + bias, [x, weight, bias], rtol=1e-4, atol=1e-3)
+
+
+def test_the_fast_linear_layer_is_torchs_with_its_gradients():
+    x, weight, bias = (torch.randn(shape, requires_grad=True) for shape in ((2, 150, 1000), (900, 1000), (900,)))
+    actual, expected = linear(x, weight, bias), torch.nn.functional.linear(x, weight, bias)
+    formulas.assert_same_with_gradients(actual, expected, [x, weight, bias], rtol=1e-4, atol=1e-3)
