@@ -15,7 +15,14 @@ BENCHMARKS = {
     function.__name__: function
     for function in (
         *(modules.relation_modules, modules.memory, modules.learned_nms, modules.roi_pooling),
-        *(detectors.r50_inference, detectors.training_step, detectors.drnet, detectors.start_up, modules.gpu),
+        *(
+            detectors.r50_inference,
+            detectors.default_nms,
+            detectors.training_step,
+            detectors.drnet,
+            detectors.start_up,
+            modules.gpu,
+        ),
     )
 }
 

@@ -1,12 +1,14 @@
 """Whole models, through the calls that users make. Weights are untrained, except for the backbones'."""
 
 import copy
+import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import mmcv
 import numpy as np
 import torch
 from mmdet.apis import inference_detector, init_detector
@@ -15,8 +17,12 @@ from mmengine.config import Config
 from mmengine.optim import build_optim_wrapper
 
 from benchmarks.measuring import Row, Work, compare, interleaved, milliseconds, random_boxes
+from mmrel.apis import SceneGraphInferencer
 from mmrel.datasets.generated import write_scenes
+from mmrel.engine.checkpoints import open_checkpoint
 from mmrel.engine.configs import load_config, set_image_scale, set_label_counts
+from mmrel.formats.folder import open_folder
+from mmrel.models import LearnedNMS
 from mmrel.structures import Pairs
 from mmrel.structures.pairs import all_pairs
 from tests.helpers import sample_of
@@ -40,6 +46,13 @@ def _loaded(cfg: Config, amp: bool = False) -> torch.nn.Module:
     return model
 
 
+@torch.no_grad()
+def _let_classes_pass(model: torch.nn.Module) -> None:
+    """Else no class would pass the threshold, and learned NMS would have nothing to do."""
+    model.roi_head.bbox_head.fc_cls.weight.mul_(0.3)
+    model.roi_head.bbox_head.fc_cls.bias[_ACTIVE_CLASSES:] -= 10
+
+
 def r50_inference() -> Iterator[Row]:
     ours = load_config("relation-rcnn_r50_fpn_1x_coco")
     ours.model.backbone.init_cfg.checkpoint = "hf://timm/resnet50.tv_in1k"
@@ -53,14 +66,51 @@ def r50_inference() -> Iterator[Row]:
 
     def run(cfg: Config, amp: bool = False) -> Work:
         model = _loaded(cfg, amp)
-        with torch.no_grad():  # Else no class would pass the threshold, and learned NMS would have nothing to do.
-            model.roi_head.bbox_head.fc_cls.weight.mul_(0.3)
-            model.roi_head.bbox_head.fc_cls.bias[_ACTIVE_CLASSES:] -= 10
+        _let_classes_pass(model)
         assert len(inference_detector(model, photo).pred_instances) == 100
         return lambda: inference_detector(model, photo)
 
     name = "R50-FPN with relation necks and learned NMS, `inference_detector`"
     yield from compare(run(stock), {name: (run(ours), "1.2×"), f"{name}, `--amp`": (run(ours, True), "2.5×")})
+
+
+def default_nms() -> Iterator[Row]:
+    """Untrained weights cost what trained ones do, but their boxes are no detector's. So the small ones are trained."""
+    r50 = load_config("faster-rcnn_r50_fpn_soft-nms_1x_coco")
+    r50.model.backbone.init_cfg.checkpoint = "hf://timm/resnet50.tv_in1k"
+    r50.model.test_cfg.rcnn.nms = dict(type="nms", iou_threshold=0.5)
+    r50.test_dataloader.dataset.pipeline[1].scale = (800, 608)
+    model = _loaded(r50)
+    _let_classes_pass(model)
+    yield _nms_cost("R50-FPN, 80 classes", model, [_photo(608, 800)], "3%")
+    for checkpoint in filter(None, os.environ.get("MMREL_DETECTORS", "").split(os.pathsep)):
+        trained, model = open_checkpoint(checkpoint), SceneGraphInferencer(checkpoint, device="cpu").model
+        photos = [mmcv.imread(scene.path) for scene in open_folder(trained.data).split("val").scenes[:10]]
+        yield _nms_cost(f"{trained.model.base} on {Path(trained.data).name}", model, photos, "10%")
+
+
+@torch.no_grad()
+def _nms_cost(name: str, model: torch.nn.Module, photos: list[np.ndarray], target: str) -> Row:
+    """Timed from the heads' outputs on: the difference of two whole passes would drown in their noise."""
+    learned = LearnedNMS(model.adapter.feat_channels, model.adapter.num_classes).eval()
+    found = []
+    for photo in photos:
+        sample = inference_detector(model, photo)
+        pixels = torch.from_numpy(mmcv.imresize(photo, sample.img_shape[::-1])).permute(2, 0, 1)
+        maps = model.extract_feat(model.data_preprocessor(dict(inputs=[pixels]))["inputs"])
+        found.append((maps, model.adapter.candidates(maps, [sample], learned.candidate_thr)))
+
+    def post_process() -> None:
+        for maps, candidates in found:
+            shortlisted = candidates[learned.shortlist(candidates)].compact()
+            if not hasattr(model, "roi_head"):  # A dense head's features are pooled for learned NMS alone.
+                model.adapter.look_at(maps, [shortlisted.boxes])
+            learned.predict(shortlisted, shortlisted=True)
+
+    whole, own = (t / len(photos) for t in interleaved(lambda: inference_detector(model, photos), post_process))
+    return Row(
+        f"The default learned NMS after {name}", milliseconds(whole), milliseconds(own), f"{own / whole:.1%}", target
+    )
 
 
 def training_step() -> Iterator[Row]:

@@ -64,12 +64,15 @@ def memory() -> Iterator[Row]:
 
 
 def learned_nms() -> Iterator[Row]:
-    yield from _learned_nms("Learned NMS, 80 × 100 of 300 regions", 1, ("8×", "4×"))
-    yield from _learned_nms("Learned NMS, 80 × 100, a box for each class", 80, ("", ""))
+    yield from _learned_nms("The paper's learned NMS, 80 × 100 of 300 regions", 1, ("8×", "4×"))
+    yield from _learned_nms("The paper's learned NMS, 80 × 100, a box for each class", 80, ("", ""))
 
 
 def _learned_nms(name: str, boxes_per_region: int, targets: tuple[str, str]) -> Iterator[Row]:
-    module, feats = LearnedNMS(class_thr=0, score_thr=0), torch.randn(300, 1024, requires_grad=True)
+    module, feats = (
+        LearnedNMS(rescorer=dict(type="RankRescorer", class_thr=0), candidate_thr=0, score_thr=0),
+        torch.randn(300, 1024, requires_grad=True),
+    )
     boxes, probs = random_boxes(300 * boxes_per_region).view(300, -1, 4), torch.randn(300, 81).softmax(1)
     samples = [sample_of(boxes[:8, 0], torch.arange(8))]
 
@@ -78,14 +81,14 @@ def _learned_nms(name: str, boxes_per_region: int, targets: tuple[str, str]) -> 
 
     @torch.no_grad()
     def theirs() -> Tensor:
-        return published.duplicate_removal(module, feats, boxes, probs).mean(2).flatten().topk(100).values
+        return published.duplicate_removal(module.rescorer, feats, boxes, probs).mean(2).flatten().topk(100).values
 
     @torch.no_grad()
     def ours() -> Tensor:
         return module.predict(candidates()).scores
 
     def their_step() -> None:  # Without the targets, which flatters the baseline.
-        (1 - published.duplicate_removal(module, feats, boxes, probs)).log().sum().backward()
+        (1 - published.duplicate_removal(module.rescorer, feats, boxes, probs)).log().sum().backward()
 
     def our_step() -> None:
         module.loss(candidates(), samples)["loss_nms"].backward()

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from mmrel.models import LearnedNMS, RelationAttention
+from mmrel.models import RelationAttention
+from mmrel.models.post_processors import RankRescorer
 
 
 def embedding(boxes: Tensor) -> Tensor:
@@ -49,7 +50,7 @@ def relation_with_stored_bias(module: RelationAttention, feats: Tensor, pair_emb
     )
 
 
-def duplicate_removal(module: LearnedNMS, feats: Tensor, boxes: Tensor, probs: Tensor) -> Tensor:
+def duplicate_removal(module: RankRescorer, feats: Tensor, boxes: Tensor, probs: Tensor) -> Tensor:
     """s0·s1 [C, K, T] from feats [N, D], boxes [N, 1 or C, 4] and probs [N, C + 1]."""
     scores, regions = probs[:, :-1].T.topk(module.num_candidates, dim=1)
     embedded = F.linear(feats, module.appearance.weight, module.appearance.bias)[regions]

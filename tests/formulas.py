@@ -37,6 +37,14 @@ def iou(a, b):
     return shared / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared)
 
 
+def overlaps(a, b):
+    """What `OverlapGeometry` sees of the query's box a and the key's box b."""
+    areas = [(box[2] - box[0]) * (box[3] - box[1]) for box in (a, b)]
+    shared = iou(a, b) * sum(areas) / (1 + iou(a, b))
+    sides = [2 * (b[i] - a[i]) / (a[i % 2 + 2] - a[i % 2]) for i in range(4)]
+    return [iou(a, b), shared / areas[0], shared / areas[1], *(side / (1 + abs(side)) for side in sides)]
+
+
 def duplicate_scores(module, feats, boxes):
     """s1 [K, T] for one class's candidates, best first."""
     angles = [[rank / 1000 ** (k / 512) for k in range(512)] for rank in range(len(feats))]

@@ -1,12 +1,12 @@
-# The paper's network, narrower, and started so that it learns within a few thousand steps.
-learned_nms = dict(
-    type="LearnedNMS",
-    key_channels=128,
-    num_heads=8,
-    geometry=dict(type="SinusoidalGeometry", local=True),
-    normalise=True,
-    initial_bias=0.0,
-    num_candidates=300,
-    candidate_thr=0.01,
+# Learned NMS as a stage on a frozen detector: 500 steps, whatever the size of the data.
+learned_nms_stage = dict(
+    train_dataloader=dict(batch_size=4, sampler=dict(type="FixedEpochSampler", length=400)),
+    train_cfg=dict(max_epochs=5),
+    optim_wrapper=dict(optimizer=dict(lr=4e-3), clip_grad=dict(max_norm=1)),
+    param_scheduler=[
+        dict(type="LinearLR", start_factor=0.03, by_epoch=False, end=30),
+        dict(type="CosineAnnealingLR", by_epoch=False),
+    ],
+    # A detector is nearly perfect on its training images. Stretched, they bring out the errors it makes on new ones.
+    zooms=[(1.0, 1.0), (0.86, 0.77), (1.16, 1.27)],
 )
-learned_nms_stage = dict(train_cfg=dict(max_epochs=8), optim_wrapper=dict(optimizer=dict(lr=2e-3)))

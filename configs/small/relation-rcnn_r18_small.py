@@ -3,10 +3,12 @@ _base_ = ["./faster-rcnn_r18_small.py", "../_base_/small_learned_nms.py"]
 
 proposals = dict(nms_pre=250, max_per_img=128)  # Attention costs the square of their number.
 model = dict(
-    roi_head=dict(type="RelationRoIHead", neck=dict(type="RelationNeck", num_heads=8)),
+    roi_head=dict(
+        type="RelationRoIHead",
+        neck=dict(type="RelationNeck", num_heads=8, geometry="OverlapGeometry", offsets=True, normalise=True),
+    ),
     train_cfg=dict(rpn_proposal=proposals, rcnn=dict(sampler=None, num_hard=128)),
     test_cfg=dict(rpn=proposals),
-    post_processor=dict(_base_.learned_nms, num_candidates=128),
+    post_processor=dict(type="LearnedNMS"),
 )
-# Without a stage of its own, learned NMS would be trained jointly, which needs a longer schedule.
 stages = dict(detector=dict(), post_processor=_base_.learned_nms_stage)

@@ -1,6 +1,9 @@
 """Training, testing and prediction from Python."""
 
 import mmrel.components
+from mmrel.apis.ablation import ablate
+from mmrel.apis.explanation import explain
 from mmrel.apis.inferencer import SceneGraphInferencer
 from mmrel.apis.prediction import predict
+from mmrel.apis.suppression import load_learned_nms
 from mmrel.apis.training import test, train

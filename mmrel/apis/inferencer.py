@@ -16,6 +16,7 @@ from mmrel.engine.checkpoints import load_weights, open_checkpoint
 from mmrel.engine.testing import inference_config
 from mmrel.errors import MMRelError
 from mmrel.evaluation.protocols import SCORE_THR
+from mmrel.models.candidates.given import NO_IMAGES
 
 
 def _check_device(device: str | None) -> None:
@@ -50,6 +51,8 @@ class SceneGraphInferencer(DetInferencer):
             model, weights = None, str(model)
         _check_device(device)
         self._trained, self.triplet_thr = open_checkpoint(weights, model), triplet_thr
+        if self._trained.model.base == "GivenCandidates":
+            raise MMRelError(NO_IMAGES)
         cfg = inference_config(self._trained)
         cfg.model.amp = amp
         super().__init__(cfg, device=device, show_progress=show_progress)

@@ -55,7 +55,7 @@ def predict(
     console = Console(stderr=True)
     for name, path in track(images.items(), "Predicting", console=console):
         try:
-            bgr = _read_image(path)
+            bgr = read_image(path)
             scene = _predict_one(inferencer, bgr, None if given is None else _boxes_for(path, given))
         except MMRelError as error:
             results.problems.append(str(error))
@@ -86,7 +86,7 @@ def _find_images(inputs: list[Path], skip: Path) -> dict[str, Path]:
     return {path.relative_to(root).as_posix(): path for path in paths}
 
 
-def _read_image(path: Path) -> np.ndarray:
+def read_image(path: Path) -> np.ndarray:
     """BGR, by the decoder that training uses."""
     try:
         content = path.read_bytes()

@@ -21,7 +21,7 @@ _QUICK_DETECTOR: dict = {
     "model.test_cfg.rpn": dict(nms_pre=100, max_per_img=48),
     "stages.detector.optim_wrapper.optimizer.lr": 1.5e-3,
     "stages.detector.train_cfg.max_epochs": 3,
-    "stages.post_processor.train_cfg.max_epochs": 3,
+    "stages.post_processor.train_cfg.max_epochs": 2,
 }
 _QUICK_RELATIONS: dict = {
     "model.pairing.score_thr": 0.2,

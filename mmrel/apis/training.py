@@ -1,5 +1,6 @@
 """`mmrel train` and `mmrel test`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from mmrel.engine import Experiment
@@ -13,6 +14,10 @@ def _settings(named: dict, options: dict | None) -> dict:
     return given | (options or {})
 
 
+def _files(paths: Sequence[str | Path] | str | Path) -> list[str]:
+    return [str(path) for path in ([paths] if isinstance(paths, str | Path) else paths)]
+
+
 def train(
     config: str | Path,
     data: str | Path | None = None,
@@ -20,6 +25,7 @@ def train(
     *,
     detector: str | Path | None = None,
     detector_config: str | Path | None = None,
+    candidates: Sequence[str | Path] | str | Path = (),
     stage: str | None = None,
     resume: bool = False,
     amp: bool = False,
@@ -30,12 +36,15 @@ def train(
     Args:
         config: a file, or the name of a packaged config.
         detector: a checkpoint, or a name from mmdet's zoo, to keep frozen in place of training a detector.
+        candidates: COCO results files of boxes before NMS, in place of a detector.
         options: dotted config keys and their values.
     """
     cfg = load_config(config)
     cfg.setdefault("work_dir", f"work_dirs/{Path(config).stem}")
     named = dict(data=data, work_dir=work_dir, detector=detector, detector_config=detector_config, stage=stage)
-    return Experiment(cfg, _settings(named | {"resume": resume, "model.amp": amp}, options)).train()
+    return Experiment(
+        cfg, _settings(named | {"candidates": _files(candidates), "resume": resume, "model.amp": amp}, options)
+    ).train()
 
 
 def test(
@@ -43,6 +52,7 @@ def test(
     data: str | Path | None = None,
     *,
     config: str | Path | None = None,
+    candidates: Sequence[str | Path] | str | Path = (),
     split: str | None = None,
     task: str | None = None,
     k: int | None = None,
@@ -53,10 +63,12 @@ def test(
 
     Args:
         config: one to use in place of the stored config.
+        candidates: for learned NMS that was trained on such files.
         task, k: see docs/metrics.md.
     """
     named = {
         "data": data,
+        "candidates": _files(candidates),
         "test_dataloader.dataset.split": split,
         "test_evaluator.task": task,
         "test_evaluator.k": k,

@@ -9,8 +9,19 @@ def add_amp(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--amp", action="store_true", help="compute in 16 bits where the CPU or GPU can")
 
 
-def add_run_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--data", metavar="DIR", help="a folder of COCO json or Pascal VOC xml, with its images")
+def add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", metavar="D", help="cpu or cuda:0, say; default: a GPU if there is one")
+
+
+def add_candidates(parser: argparse.ArgumentParser) -> None:
+    about = "for learned NMS without a detector: boxes before NMS as COCO results, in one file or one a split"
+    parser.add_argument("--candidates", nargs="+", default=(), metavar="FILE", help=about)
+
+
+def add_run_arguments(parser: argparse.ArgumentParser, needs_data: bool = False) -> None:
+    parser.add_argument(
+        "--data", required=needs_data, metavar="DIR", help="a folder of COCO json or Pascal VOC xml, with its images"
+    )
     parser.add_argument("--work-dir", metavar="DIR", help="where logs and results go")
     add_amp(parser)
     parser.add_argument(

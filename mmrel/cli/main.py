@@ -9,10 +9,18 @@ import warnings
 from collections.abc import Sequence
 
 import mmrel
-from mmrel.cli import inspect, predict, quickstart, test, train
+from mmrel.cli import ablate, explain, inspect, predict, quickstart, test, train
 from mmrel.errors import MMRelError
 
-COMMANDS = {"train": train, "test": test, "predict": predict, "inspect": inspect, "quickstart": quickstart}
+COMMANDS = {
+    "train": train,
+    "test": test,
+    "predict": predict,
+    "explain": explain,
+    "inspect": inspect,
+    "ablate": ablate,
+    "quickstart": quickstart,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -5,7 +5,7 @@ import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from mmrel.cli.arguments import add_amp
+from mmrel.cli.arguments import add_amp, add_device
 from mmrel.errors import MMRelError
 from mmrel.evaluation.protocols import SCORE_THR
 
@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", required=True, metavar="CHECKPOINT", help="a final.pth, or a name from mmdet's zoo")
     parser.add_argument("--boxes", metavar="FILE", help="COCO json whose boxes are used in place of detection")
     parser.add_argument("--score-thr", type=float, default=SCORE_THR, metavar="T", help="default: %(default)s")
-    parser.add_argument("--device", metavar="D", help="cpu or cuda:0, say; default: a GPU if there is one")
+    add_device(parser)
     add_amp(parser)
 
 

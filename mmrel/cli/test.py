@@ -6,7 +6,7 @@ import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from mmrel.cli.arguments import add_run_arguments, config_options
+from mmrel.cli.arguments import add_candidates, add_run_arguments, config_options
 from mmrel.errors import MMRelError
 from mmrel.evaluation.protocols import TASKS
 
@@ -15,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", nargs="?", help="a config of your own, to use in place of the stored one")
     parser.add_argument("checkpoint")
     add_run_arguments(parser)
+    add_candidates(parser)
     parser.add_argument("--split", help="default: test if the data has one, else val")
     parser.add_argument("--task", choices=TASKS, help="default: sgdet, relations on detected boxes")
     parser.add_argument("--k", type=int, help="how many predicates a pair may contribute; default: all")
@@ -37,7 +38,7 @@ def run(args: argparse.Namespace) -> None:
 
         options = _output_options(args) | config_options(args)
         choices = dict(config=args.config, split=args.split, task=args.task, k=args.k, amp=args.amp)
-        results = test(args.checkpoint, args.data, **choices, options=options)
+        results = test(args.checkpoint, args.data, **choices, candidates=args.candidates, options=options)
     if is_main_process():
         print(json.dumps(results) if args.json else _table(results))
 

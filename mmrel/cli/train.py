@@ -2,7 +2,7 @@
 
 import argparse
 
-from mmrel.cli.arguments import add_run_arguments, config_options
+from mmrel.cli.arguments import add_candidates, add_run_arguments, config_options
 from mmrel.packaged_configs import find_config
 
 
@@ -15,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--detector", metavar="CHECKPOINT", help="a frozen detector: a file, or a name from mmdet's zoo"
     )
     parser.add_argument("--detector-config", metavar="FILE", help="its config, if the checkpoint stores none")
+    add_candidates(parser)
     parser.add_argument("--stage", help="train only this stage: detector, post_processor, pair_filter or relation_head")
     parser.add_argument(
         "--resume", nargs="?", const="auto", metavar="CHECKPOINT", help="go on from the latest checkpoint, or this one"
@@ -39,10 +40,13 @@ def run(args: argparse.Namespace) -> None:
         args.work_dir,
         detector=args.detector,
         detector_config=args.detector_config,
+        candidates=args.candidates,
         stage=args.stage,
         resume=args.resume is not None,
         amp=args.amp,
         options=options,
     )
     if is_main_process():
+        if (comparison := final.with_name("comparison.md")).is_file():
+            print("\n" + comparison.read_text(encoding="utf-8"))
         print(f"The model is in {final}.")

@@ -1,5 +1,6 @@
 """One mmdet data set for every format."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from mmrel.datasets.mirroring import AXES, Mirror, mirror
 from mmrel.datasets.transforms import LoadRelations, refuse_unfollowable, walk
 from mmrel.errors import MMRelError
 from mmrel.formats.annotations import Annotations, Scene
-from mmrel.formats.folder import open_folder
+from mmrel.formats.candidates import read_candidates
+from mmrel.formats.folder import DataFolder, open_folder, split_in
 from mmrel.structures import instances_of, relation_data
 
 
@@ -29,6 +31,8 @@ class SceneDataset(BaseDetDataset):
             default they are the folder's. Without predicates, relations are left out.
         given: in test mode, what the model is told: any of "boxes", "labels" and "pairs".
         mirrored: for the axes "horizontal" and "vertical", predicates and what they become in a mirror.
+        candidates: COCO results files. Each sample then carries its `given_candidates`, and needs no image file.
+        held_out: True for every fifth image alone, False for the others, and None for all.
         base: `BaseDetDataset`'s arguments, with the folder as `data_root`.
     """
 
@@ -38,8 +42,11 @@ class SceneDataset(BaseDetDataset):
         vocabulary: dict | None = None,
         given: tuple[str, ...] = (),
         mirrored: dict[str, dict[str, str]] | None = None,
+        candidates: Sequence[str] = (),
+        held_out: bool | None = None,
         **base: Any,
     ) -> None:
+        self.candidates, self.held_out = candidates, held_out
         self.split, self.vocabulary, self.given, self.mirrored = split, vocabulary, given, mirrored or {}
         self.mirrors: list[Mirror] = []
         super().__init__(**base)
@@ -55,12 +62,24 @@ class SceneDataset(BaseDetDataset):
         self._metainfo.update(classes=tuple(annotations.classes), predicates=tuple(annotations.predicates))
         if not annotations.scenes:
             raise MMRelError(f"{annotations.source}: lists no images.")
-        if missing := [scene for scene in annotations.scenes if not (scene.path and scene.path.is_file())]:
+        needed = () if self.candidates else annotations.scenes
+        if missing := [scene for scene in needed if not (scene.path and scene.path.is_file())]:
             raise MMRelError(f"{annotations.source}: {len(missing)} images are missing, such as {missing[0].path}.")
         if any(isinstance(transform, LoadRelations) for transform in walk(self.pipeline)):
             refuse_unfollowable(self.pipeline)
             self._settle_flips(annotations)
-        return [self._data_info(number, scene) for number, scene in enumerate(annotations.scenes)]
+        infos = [self._data_info(number, scene) for number, scene in enumerate(annotations.scenes)]
+        for info, scene in zip(infos, self._candidates(folder, annotations.classes)):
+            info["candidates"] = scene
+        return [info for number, info in enumerate(infos) if self.held_out in (None, number % 5 == 1)]
+
+    def _candidates(self, folder: DataFolder, classes: list[str]) -> list[Scene]:
+        if not self.candidates:
+            return []
+        source, found = ", ".join(self.candidates), read_candidates(self.candidates, folder)
+        if (split := split_in(self.split)) not in found:
+            raise MMRelError(f"{source}: has no image of the {self.split} split, only of {', '.join(found)}.")
+        return Annotations(source, found[split], folder.classes).renamed(classes, []).scenes
 
     def _data_info(self, number: int, scene: Scene) -> dict:
         columns = zip(scene.boxes.tolist(), scene.labels.tolist(), scene.crowd.tolist())
@@ -94,8 +113,10 @@ class SceneDataset(BaseDetDataset):
 
     def prepare_data(self, idx: int) -> Any:
         info = self.get_data_info(idx)
-        truth = info.pop("truth")
+        truth, candidates = info.pop("truth"), info.pop("candidates", None)
         packed = self.pipeline(info)
+        if candidates is not None:
+            packed["data_samples"].given_candidates = instances_of(candidates)
         if truth is not None and not isinstance(sample := packed["data_samples"], list):
             sample.truth, scene = truth, truth.keep_boxes(~truth.crowd)
             sample.gt_relations = relation_data(scene.relations)

@@ -30,6 +30,15 @@ _REFUSED = {
 
 
 @TRANSFORMS.register_module()
+class LoadNoImage(BaseTransform):
+    """In place of `LoadImageFromFile`, for models that see only boxes."""
+
+    def transform(self, results: dict) -> dict:
+        shape = results.get("height", 1), results.get("width", 1)
+        return results | dict(img=np.zeros((1, 1, 3), np.uint8), img_shape=shape, ori_shape=shape, scale_factor=(1, 1))
+
+
+@TRANSFORMS.register_module()
 class LoadRelations(BaseTransform):
     """Goes right after `LoadAnnotations`."""
 

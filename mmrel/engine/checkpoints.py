@@ -43,13 +43,17 @@ class TrainedModel:
 
 def save_final(weights: dict[str, torch.Tensor], cfg: Config, vocabulary: dict, folder: Path) -> None:
     """Write config.py, and then final.pth, whose presence marks a finished run."""
+    with replacing(folder / "config.py") as partial:
+        partial.write_text(dump_literals(cfg.to_dict()), encoding="utf-8")
+    save_model(weights, cfg, vocabulary, folder / "final.pth")
+
+
+def save_model(weights: dict[str, torch.Tensor], cfg: Config, vocabulary: dict, path: Path) -> None:
     text = dump_literals(cfg.to_dict())
     names = {key: tuple(vocabulary.get(key) or ()) for key in ("classes", "predicates")}
     meta = dict(mmrel_format=FORMAT_VERSION, mmrel_version=mmrel.__version__, cfg=text, dataset_meta=names)
     weights.update((name, tensor.cpu().contiguous()) for name, tensor in list(weights.items()))
-    with replacing(folder / "config.py") as partial:
-        partial.write_text(text, encoding="utf-8")
-    with replacing(folder / "final.pth") as partial:
+    with replacing(path) as partial:
         torch.save(dict(meta=meta, state_dict=weights), partial)
 
 
@@ -76,13 +80,19 @@ def open_checkpoint(source: str | Path, config: str | Path | Config | None = Non
     else:
         cfg = config if isinstance(config, Config) else load_config(config)
         model, pipeline = cfg.model.to_dict(), _plain_pipeline(cfg)
-    names = {key.lower(): value for key, value in meta.get("dataset_meta", {}).items()}
-    classes = names.get("classes") or meta.get("CLASSES")
-    if not classes:
+        if "mmrel_format" in meta and _stored_config(meta, source).get("learned_nms_rejected"):
+            model["post_processor"] = None  # The config that it was trained by still names one.
+    if not (classes := stored_classes(checkpoint)):
         raise MMRelError(f"{source}: stores no class names, so its labels cannot be matched to the data's.")
-    predicates = names.get("predicates", ()) if model.get("relation_head") else ()
+    predicates = meta.get("dataset_meta", {}).get("predicates", ()) if model.get("relation_head") else ()
     weights = checkpoint.get("state_dict", checkpoint)
-    return TrainedModel(source, wrapped(model), pipeline, weights, list(classes), list(predicates), cfg.get("data"))
+    return TrainedModel(source, wrapped(model), pipeline, weights, classes, list(predicates), cfg.get("data"))
+
+
+def stored_classes(checkpoint: dict) -> list[str]:
+    meta = checkpoint.get("meta", {})
+    names = {key.lower(): value for key, value in meta.get("dataset_meta", {}).items()}
+    return list(names.get("classes") or meta.get("CLASSES") or ())
 
 
 def _plain_pipeline(cfg: Config | ConfigDict) -> list[dict]:

@@ -1,13 +1,17 @@
 """Loads configs, and fits them to a data set."""
 
+import ast
 import copy
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config, ConfigDict
+from mmengine.logging import print_log
 
 from mmrel.errors import MMRelError
+from mmrel.formats.annotations import detection_cap
+from mmrel.formats.candidates import read_candidates
 from mmrel.formats.folder import open_folder
 from mmrel.packaged_configs import find_config
 
@@ -15,13 +19,21 @@ LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
 _KEPT_DATASET_KEYS = ("pipeline", "indices")
 
 
-def load_config(name: str | Path) -> Config:
-    """A config file, or a packaged config by name."""
+def load_config(name: str | Path, base: str | Path | None = None) -> Config:
+    """A config file, or a packaged config by name. With `base`, as if that were what it inherits from."""
     path = find_config(name)
     try:
-        return Config.fromfile(path)
+        return Config.fromfile(path) if base is None else Config.fromstring(_rebased(path, find_config(base)), ".py")
     except (OSError, SyntaxError, NameError, ImportError) as error:
         raise MMRelError(f"{path}: cannot be loaded as a config ({str(error).splitlines()[0]}).") from error
+
+
+def _rebased(path: Path, base: Path) -> str:
+    module = ast.parse(path.read_bytes())
+    own = [
+        line for line in module.body if not (isinstance(line, ast.Assign) and ast.unparse(line.targets[0]) == "_base_")
+    ]
+    return "\n".join([f"_base_ = {str(base.absolute())!a}", *map(ast.unparse, own)])
 
 
 def wrapped(model: Mapping) -> ConfigDict:
@@ -50,6 +62,21 @@ def set_label_counts(model: ConfigDict, classes: list[str], predicates: list[str
         model.relation_head.num_predicates = len(predicates)
 
 
+def raise_caps(model: ConfigDict, cap: int) -> None:
+    """Let a model return `cap` boxes an image, from twice as many proposals. COCO's 100 changes nothing."""
+    if cap == detection_cap(()):
+        return
+    tests, trains = model.get("test_cfg") or {}, model.get("train_cfg") or {}
+    least = [(tests.get("rcnn", tests), cap), (tests.get("rpn"), 2 * cap), (trains.get("rpn_proposal"), 2 * cap)]
+    for part, count in least:
+        for key, wanted in dict(max_per_img=min(count, model.get("num_queries", count)), nms_pre=4 * count).items():
+            if part and 0 < part.get(key, 0) < wanted:
+                part[key] = wanted
+    if post_processor := model.get("post_processor"):
+        post_processor["max_per_img"] = max(post_processor.get("max_per_img", 0), cap)
+    print_log(f"The data has images with over 100 objects, so up to {cap:,} boxes an image are returned.", "current")
+
+
 def innermost_dataset(loader: ConfigDict) -> ConfigDict:
     """Below wrappers such as `RepeatDataset`."""
     dataset = loader.dataset
@@ -65,11 +92,22 @@ def set_image_scale(cfg: Config) -> None:
             step["scale"] = tuple(cfg.image_scale)
 
 
-def set_data(cfg: Config, classes: list[str], predicates: list[str]) -> None:
-    """Point every loader and evaluator at the folder `cfg.data`, keeping the pipelines."""
+def set_data(cfg: Config, classes: list[str], predicates: list[str], needs_val: bool = False) -> None:
+    """Point every loader and evaluator at the folder `cfg.data`, keeping the pipelines.
+
+    Args:
+        needs_val: if the data has no validation split, hold out a part of the training images.
+    """
     folder = open_folder(cfg.data)
     cfg.data = str(folder.root)
-    defaults = folder.train_split, folder.first_of("val"), folder.test_split
+    raise_caps(cfg.model, detection_cap(scene for split in folder.splits for scene in folder.split(split).scenes))
+    train, val, test = folder.train_split, folder.first_of("val"), folder.test_split
+    if cfg.get("candidates"):  # They may cover only some of the splits.
+        covered = list(read_candidates(cfg.candidates, folder))
+        train, test = covered[0], test if test in covered else covered[-1]
+        val = val if val in covered[1:] else None
+    holds_out = needs_val and not val and not innermost_dataset(cfg.val_dataloader).get("split")
+    defaults = train, train if holds_out else val, test
     for name, default in zip(LOADERS, defaults):
         phase = name.removesuffix("_dataloader")
         if not cfg.get(name):
@@ -83,6 +121,10 @@ def set_data(cfg: Config, classes: list[str], predicates: list[str]) -> None:
             continue
         dataset.update(type="SceneDataset", data_root=cfg.data, split=split, test_mode=phase != "train")
         dataset.vocabulary = dict(classes=list(classes), predicates=list(predicates))
+        if cfg.get("candidates"):
+            dataset.candidates = list(cfg.candidates)
+        if holds_out and phase != "test":
+            dataset.held_out = phase == "val"
         if phase == "train":
             dataset.mirrored = cfg.get("mirrored") or dataset.get("mirrored")
         elif not isinstance(metric := cfg[f"{phase}_evaluator"], dict) or metric["type"] != "SceneMetric":

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import json
 import shutil
 from pathlib import Path
 
@@ -14,9 +13,11 @@ from mmengine.logging import print_log
 from mmengine.runner import find_latest_checkpoint
 
 from mmrel.compat.runner import join_processes
-from mmrel.engine.checkpoints import TrainedModel, load_weights, open_checkpoint, save_final
+from mmrel.engine.checkpoints import TrainedModel, load_weights, open_checkpoint
+from mmrel.engine.given_candidates import candidates_as_detector, check_candidates
 from mmrel.engine.hooks import FiniteLossHook, LastMetricsHook
 from mmrel.engine.literals import dump_literals
+from mmrel.engine.results import save_results, save_with_verdict
 from mmrel.engine.runner import StageRunner
 from mmrel.engine.stages import RELATION_STAGES, stage_config, stages_of, untrained_parts
 from mmrel.engine.testing import score_checkpoint
@@ -25,7 +26,7 @@ from mmrel.files import replacing
 from mmrel.formats.folder import open_folder
 from mmrel.models.detectors.output_cache import OutputCache, fingerprint
 
-_RESULTS = ("config.py", "metrics.json", "final.pth")
+_RESULTS = ("config.py", "metrics.json", "comparison.md", "comparison.json", "final.pth")
 _CACHE = ".mmrel_cache"  # It is deleted after training, so its name must be no user's.
 _RUN_KEYS = ("work_dir", "resume", "resume_from", "load_from", "launcher", "detector", "detector_config", "stage")
 
@@ -44,6 +45,8 @@ class Experiment:
     def __init__(self, cfg: Config, options: dict | None = None) -> None:
         self.cfg, self.options = copy.deepcopy(cfg), options or {}
         self.cfg.merge_from_dict(self.options)
+        if isinstance(self.cfg.get("candidates"), str):
+            self.cfg.candidates = [self.cfg.candidates]
         self.work_dir = Path(self.cfg.work_dir)
         self.stages = stages_of(self.cfg)
 
@@ -71,7 +74,7 @@ class Experiment:
         if is_main_process():
             shutil.rmtree(self.work_dir / _CACHE, ignore_errors=True)
             if todo[-1] == self.stages[-1] and final.parent != self.work_dir:
-                for name in _RESULTS:
+                for name in (name for name in _RESULTS if final.with_name(name).is_file()):
                     with replacing(self.work_dir / name) as partial:
                         shutil.copyfile(final.with_name(name), partial)
         barrier()
@@ -93,6 +96,8 @@ class Experiment:
         return todo
 
     def _check_data(self, todo: list[str]) -> None:
+        if self.cfg.get("candidates") and (todo != ["post_processor"] or self.cfg.get("detector")):
+            raise MMRelError("--candidates stands in for --detector, and only `mmrel train learned-nms` takes it.")
         if not self.cfg.get("data"):
             if self.cfg.train_dataloader.dataset.get("type") == "SceneDataset":
                 raise MMRelError('No data set is named. Pass --data DIR, or set data = "DIR" in the config.')
@@ -111,6 +116,8 @@ class Experiment:
     def _starting_point(self, stage: str) -> TrainedModel | None:
         if stage == "detector":
             return None
+        if self.cfg.get("candidates"):
+            return candidates_as_detector(self.cfg)
         before = self.stages[: self.stages.index(stage)]
         source = self.cfg.get("detector")
         if before and (self._folder(before[-1]) / "final.pth").is_file() and (before[-1] != "detector" or not source):
@@ -119,7 +126,7 @@ class Experiment:
             earlier = open_checkpoint(source, self.cfg.get("detector_config"))
         else:
             raise MMRelError(f"The {stage} learns on a frozen model. Pass --detector CHECKPOINT.")
-        if lacking := [part for part in before if part != "detector" and not earlier.model.get(part)]:
+        if lacking := [part for part in before if part in RELATION_STAGES and not earlier.model.get(part)]:
             raise MMRelError(f"{earlier.source}: has no {lacking[0]} yet. Train that stage first.")
         return earlier
 
@@ -145,7 +152,10 @@ class Experiment:
         if self.cfg.get("resume_from") and stage == self._stages_to_run()[0]:
             cfg.resume, cfg.load_from = True, self.cfg.resume_from
 
+        notes = check_candidates(cfg) if cfg.get("candidates") else []
         runner = StageRunner.from_cfg(cfg)
+        for note in notes:
+            runner.logger.warning(note)
         runner.logger.info(f"Training the {stage.replace('_', ' ')} in {folder}, with seed {runner.seed}.")
         if cfg.get("data") and stage == self._stages_to_run()[0]:
             data = open_folder(cfg.data)
@@ -157,19 +167,24 @@ class Experiment:
         runner.register_hook(last_metrics)
         runner.register_hook(FiniteLossHook())
         runner.train()
-        if cfg.get("val_cfg") is not None and last_metrics.values is None:  # Resumed after the last epoch.
-            runner.val_loop.run()
-        if is_main_process():
-            with replacing(folder / "metrics.json") as partial:
-                partial.write_text(json.dumps(last_metrics.values or {}, indent=2) + "\n")
-            save_final(runner.weights_to_keep(), stored, runner.train_dataloader.dataset.metainfo, folder)
+        if stage == "post_processor":
+            if is_main_process():
+                save_with_verdict(runner, stored, folder, notes)
+        else:
+            if cfg.get("val_cfg") is not None and last_metrics.values is None:  # Resumed after the last epoch.
+                runner.val_loop.run()
+            if is_main_process():
+                save_results(runner, runner.weights_to_keep(), stored, last_metrics.values or {}, folder)
         barrier()
 
     def _freeze(self, runner: StageRunner, earlier: TrainedModel, stage: str) -> None:
         detector = runner.detector
         load_weights(detector, earlier, fresh=untrained_parts(stage))
-        unused = (*untrained_parts(stage), *RELATION_STAGES)  # None of these changes the detections.
-        settings = {key: value for key, value in runner.cfg.model.to_dict().items() if key not in (*unused, "trains")}
+        if runner.cfg.get("candidates"):
+            return
+        detector.frozen.zooms = runner.cfg.get("zooms") or detector.frozen.zooms  # type: ignore[union-attr]
+        unused = (*untrained_parts(stage), *RELATION_STAGES)  # None of their weights changes the detections.
+        settings = {k: v for k, v in runner.cfg.model.to_dict().items() if k not in (*RELATION_STAGES, "trains")}
         weights = [value for name, value in detector.state_dict().items() if not name.startswith(unused)]
         max_bytes = runner.cfg.get("cache_gb", 8) * 1e9 / get_world_size()
         detector.frozen.cache = OutputCache(self.work_dir / _CACHE, fingerprint(repr(settings), weights), max_bytes)  # type: ignore[union-attr]

@@ -1,10 +1,13 @@
 """Makes the config of one training stage."""
 
 import copy
+import sys
+from pathlib import Path
 
 from mmengine.config import Config, ConfigDict
 
-from mmrel.engine.checkpoints import TrainedModel
+from mmrel.compat.checkpoint_io import load_file
+from mmrel.engine.checkpoints import TrainedModel, stored_classes
 from mmrel.engine.configs import (
     frozen_pipeline,
     innermost_dataset,
@@ -60,16 +63,26 @@ def stage_config(base: Config, stage: str, earlier: TrainedModel | None, options
     cfg.custom_imports = dict(imports=list(dict.fromkeys(["mmrel.components", *imports])))
     cfg.runner_type, cfg.stages = "Experiment", {stage: {}}
 
+    if stage == "post_processor":  # It is validated once, at the end, beside its rivals.
+        if not cfg.get("val_dataloader"):
+            raise MMRelError("Learned NMS is compared with NMS on validation images, so it needs a val_dataloader.")
+        cfg.train_cfg.val_begin = sys.maxsize
     if cfg.get("data"):
         folder = open_folder(cfg.data)
-        classes = earlier.classes if earlier else folder.classes
+        classes = earlier.classes if earlier else _in_trained_order(folder.classes, cfg.get("load_from"))
         predicates = folder.predicates if stage in RELATION_STAGES else []
         set_label_counts(cfg.model, classes, predicates)
-        set_data(cfg, classes, predicates)
+        set_data(cfg, classes, predicates, needs_val=stage == "post_processor")
     if stage == "pair_filter":  # It changes no prediction until there is a head.
         cfg.val_dataloader = cfg.val_evaluator = cfg.val_cfg = None
     cfg.setdefault("find_unused_parameters", True)  # A batch without boxes or pairs leaves some layers unused.
     return cfg
+
+
+def _in_trained_order(classes: list[str], load_from: str | None) -> list[str]:
+    """A model that is fine-tuned on its own classes keeps their order, however the data lists them."""
+    trained = stored_classes(load_file(load_from)) if load_from and Path(load_from).is_file() else []
+    return trained if set(trained) == set(classes) else classes
 
 
 def _build_on(cfg: Config, stage: str, earlier: TrainedModel) -> None:
@@ -78,7 +91,8 @@ def _build_on(cfg: Config, stage: str, earlier: TrainedModel) -> None:
         cfg.model.pop(part, None)
     cfg.model.update({key: own[key] for key in (stage, "pairing", "amp") if key in own})
     cfg.pop("image_scale", None)
-    pipeline = frozen_pipeline(earlier.pipeline, stage in RELATION_STAGES, cfg.get("flip_prob", 0.5))
+    flip_prob = 0 if cfg.get("candidates") else cfg.get("flip_prob", 0.5)
+    pipeline = frozen_pipeline(earlier.pipeline, stage in RELATION_STAGES, flip_prob)
     innermost_dataset(cfg.train_dataloader).pipeline = pipeline
     for loader in ("val_dataloader", "test_dataloader"):
         if cfg.get(loader):

@@ -2,6 +2,8 @@
 
 import copy
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from mmdet.evaluation import DumpDetResults
@@ -12,6 +14,7 @@ from mmrel.engine.configs import innermost_dataset, load_config, set_data, set_i
 from mmrel.engine.runner import StageRunner
 from mmrel.errors import MMRelError
 from mmrel.evaluation.protocols import find_task
+from mmrel.models.candidates.given import NO_IMAGES
 
 
 def inference_config(trained: TrainedModel, base: Config | None = None) -> Config:
@@ -27,8 +30,11 @@ def inference_config(trained: TrainedModel, base: Config | None = None) -> Confi
     return cfg
 
 
-def score_checkpoint(checkpoint: str | Path, base: Config | None = None, options: dict | None = None) -> dict:
-    """The metrics on the test split, beside the rules they were taken by.
+@contextmanager
+def loaded_runner(
+    checkpoint: str | Path, base: Config | None = None, options: dict | None = None
+) -> Iterator[tuple[StageRunner, dict]]:
+    """A runner that is ready to test the checkpoint, and the rules that it will score by.
 
     Args:
         base: a config to use in place of the stored one.
@@ -40,6 +46,10 @@ def score_checkpoint(checkpoint: str | Path, base: Config | None = None, options
     cfg.merge_from_dict(options or {})
     if describes_model or "image_scale" in (options or {}):
         set_image_scale(cfg)
+    if (cfg.model.get("base") == "GivenCandidates") != bool(cfg.get("candidates")):
+        raise MMRelError(
+            f"{checkpoint}: has a detector, so it takes no --candidates." if cfg.get("candidates") else NO_IMAGES
+        )
     if cfg.get("data") or innermost_dataset(cfg.test_dataloader).type == "SceneDataset":
         cfg.data = cfg.get("data") or trained.data
         if not cfg.data:
@@ -53,9 +63,14 @@ def score_checkpoint(checkpoint: str | Path, base: Config | None = None, options
         load_weights(runner.detector, trained)
         if cfg.get("dump_results"):
             runner.test_evaluator.metrics.append(DumpDetResults(out_file_path=cfg.dump_results))
+        yield runner, dict(split=innermost_dataset(cfg.test_dataloader).get("split")) | rules
+
+
+def score_checkpoint(checkpoint: str | Path, base: Config | None = None, options: dict | None = None) -> dict:
+    """The metrics on the test split, beside the rules they were taken by."""
+    with loaded_runner(checkpoint, base, options) as (runner, rules):
         metrics = runner.test()
-    split = innermost_dataset(cfg.test_dataloader).get("split")
-    return dict(split=split) | rules | {key: value for key, value in metrics.items() if not key.endswith("time")}
+    return rules | {key: value for key, value in metrics.items() if not key.endswith("time")}
 
 
 def _set_task(cfg: Config, checkpoint: str) -> dict:

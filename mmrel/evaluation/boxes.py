@@ -1,30 +1,45 @@
-"""COCO's box metrics, from pycocotools."""
+"""COCO's box metrics, from faster-coco-eval, and plain hits and misses."""
 
-import io
 from collections.abc import Sequence
-from contextlib import redirect_stdout
 
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
+import numpy as np
+from faster_coco_eval import COCO, COCOeval_faster
+from mmdet.evaluation.functional import bbox_overlaps
 
-from mmrel.formats.annotations import Annotations, Scene
+from mmrel.formats.annotations import Annotations, Scene, detection_cap
 from mmrel.formats.coco import coco_document
 
-_NAMES = ("mAP", "mAP_50", "mAP_75", "mAP_s", "mAP_m", "mAP_l")
+_HIT_IOU = 0.5
 
 
 def _index(scenes: Sequence[Scene], classes: Sequence[str]) -> COCO:
-    coco = COCO()
-    coco.dataset = coco_document(Annotations("", list(scenes), list(classes)), with_scores=True)
-    coco.createIndex()
-    return coco
+    return COCO(coco_document(Annotations("", list(scenes), list(classes)), with_scores=True))
 
 
-def box_metrics(truths: Sequence[Scene], predictions: Sequence[Scene], classes: Sequence[str]) -> dict[str, float]:
-    """`coco/bbox_mAP` and its kin, for scenes in the same order. A size that no object has is left out."""
-    with redirect_stdout(io.StringIO()):
-        evaluation = COCOeval(_index(truths, classes), _index(predictions, classes), "bbox")
-        evaluation.evaluate()
-        evaluation.accumulate()
-        evaluation.summarize()
-    return {f"coco/bbox_{name}": float(value) for name, value in zip(_NAMES, evaluation.stats) if value >= 0}
+def box_metrics(
+    truths: Sequence[Scene], predictions: Sequence[Scene], classes: Sequence[str], classwise: bool = False
+) -> dict[str, float]:
+    """`coco/bbox_mAP` and its kin, for scenes in the same order. A size or class that no object has is left out."""
+    evaluation = COCOeval_faster(_index(truths, classes), _index(predictions, classes), "bbox")
+    evaluation.params.maxDets = [cap := detection_cap(truths)]
+    evaluation.evaluate()
+    evaluation.accumulate()
+    precision = evaluation.eval["precision"][..., 0]  # IoU, recall, class, size; −1 where there is no object
+    any_size = precision[..., 0]
+    parts = {"coco/bbox_mAP": any_size, "coco/bbox_mAP_50": any_size[0], "coco/bbox_mAP_75": any_size[5]}
+    parts |= {f"coco/bbox_mAP_{size}": precision[..., i] for i, size in enumerate("sml", 1)}
+    parts |= {f"AP/{name}": any_size[..., i] for i, name in enumerate(classes) if classwise}
+    metrics = {name: float(part[part >= 0].mean()) for name, part in parts.items() if (part >= 0).any()}
+    return metrics | ({} if cap == detection_cap(()) else {"max_detections": cap})
+
+
+def hits(truth: Scene, predicted: Scene) -> tuple[np.ndarray, np.ndarray]:
+    """The predictions' scores, and whether each found an object of its own. Misses inside a crowd are left out."""
+    same, order = predicted.labels[:, None] == truth.labels, np.argsort(-predicted.scores, kind="stable")
+    overlaps = bbox_overlaps(predicted.boxes, truth.boxes) * (same & ~truth.crowd)
+    found = np.zeros(len(order), dtype=bool)
+    for row in order[(overlaps[order] >= _HIT_IOU).any(1)]:
+        if overlaps[row, best := overlaps[row].argmax()] >= _HIT_IOU:
+            found[row], overlaps[:, best] = True, 0
+    in_crowd = (bbox_overlaps(predicted.boxes, truth.boxes, mode="iof") * (same & truth.crowd) >= _HIT_IOU).any(1)
+    return predicted.scores[found | ~in_crowd], found[found | ~in_crowd]

@@ -21,14 +21,18 @@ class SceneMetric(BaseMetric):
         task: one of `TASKS`. The data set's `given` must fit it; `mmrel test --task` sets both.
         k: how many predicates a pair may contribute. By default all.
         score_thr: where precision, recall and F1 are taken.
+        classwise: also give each class's AP, as `AP/NAME`.
     """
 
     default_prefix = ""
 
-    def __init__(self, task: str = "sgdet", k: int | None = None, score_thr: float = SCORE_THR) -> None:
+    def __init__(
+        self, task: str = "sgdet", k: int | None = None, score_thr: float = SCORE_THR, classwise: bool = False
+    ) -> None:
         # Despite its name this gathers over the process group, gloo too. "cpu" needs a folder that all nodes share.
         super().__init__(collect_device="gpu", prefix="")
         self.task, self.k, self.score_thr = find_task(task), k, score_thr
+        self.classwise = classwise
 
     def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
         for sample in data_samples:
@@ -39,5 +43,7 @@ class SceneMetric(BaseMetric):
 
     def compute_metrics(self, results: list) -> dict[str, float]:
         truths, predictions, matches = zip(*results)
-        metrics = {} if self.task.given else box_metrics(truths, predictions, self.dataset_meta["classes"])
+        metrics = (
+            {} if self.task.given else box_metrics(truths, predictions, self.dataset_meta["classes"], self.classwise)
+        )
         return metrics | summarise([one for one in matches if one is not None], self.task)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ class Scene:
         relation_scores: [R].
         areas: [N] where the file states them (COCO's are those of the masks), else None.
         masks: N of COCO's `segmentation` where the file has any, else None.
+        image_id: where the file has one.
     """
 
     name: str
@@ -41,6 +43,7 @@ class Scene:
     path: Path | None = None
     areas: np.ndarray | None = None
     masks: list[Any] | None = None
+    image_id: str | None = None
 
     @classmethod
     def of(
@@ -103,6 +106,7 @@ class Annotations:
     classes: list[str]
     predicates: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    class_ids: dict[str, str] = field(default_factory=dict)  # The name of each id, where the file has ids.
 
     def renamed(self, classes: Sequence[str], predicates: Sequence[str]) -> Annotations:
         """The same scenes with their labels as indices into other lists, matched by name."""
@@ -127,6 +131,12 @@ class Annotations:
                 "Names must match; use a model trained on this data."
             )
         return np.array([places.get(name, -1) for name in old], dtype=np.int64)
+
+
+def detection_cap(scenes: Iterable[Scene]) -> int:
+    """How many detections an image may have: COCO's 100, or with more objects than that, half as many again."""
+    most = max((len(scene.boxes) for scene in scenes), default=0)
+    return 100 if most <= 100 else 100 * math.ceil(1.5 * most / 100)
 
 
 def _listed(names: Sequence[str], limit: int = 8) -> str:

@@ -48,8 +48,9 @@ class _Reader:
         self._each("annotations", self._add_box)
         self._each("rel_annotations", self._add_relation)
         with self._blaming(lambda: "`images`"):
-            scenes = [self._scene(rows) for rows in self.images.values()]
-        return Annotations(str(self.path), scenes, classes, predicates)
+            scenes = [self._scene(image_id, rows) for image_id, rows in self.images.items()]
+        class_ids = {key: classes[label] for key, label in self.class_ids.items()}
+        return Annotations(str(self.path), scenes, classes, predicates, class_ids=class_ids)
 
     @contextmanager
     def _blaming(self, place: Callable[[], str]) -> Iterator[None]:
@@ -77,48 +78,48 @@ class _Reader:
             if not name:
                 raise ValueError("its name is empty")
             index = names.setdefault(name, len(names))
-            if ids.setdefault(_id(row["id"]), index) != index:
+            if ids.setdefault(plain_id(row["id"]), index) != index:
                 raise ValueError(f"id {row['id']} already has another name")
 
         self._each(table, add)
         return list(names), ids
 
     def _add_image(self, row: dict) -> None:
-        if _id(row["id"]) in self.images:
+        if plain_id(row["id"]) in self.images:
             raise ValueError(f"another image has id {row['id']} too")
         sides = {side: int(float(row.get(side) or 0)) for side in ("width", "height")}
-        self.images[_id(row["id"])] = _ImageRows({"file_name": str(row["file_name"]), **sides})
+        self.images[plain_id(row["id"])] = _ImageRows({"file_name": str(row["file_name"]), **sides})
 
     def _add_box(self, row: dict) -> None:
         rows = _find(self.images, row, "image_id", "images")
         if len(row["bbox"]) != 4:
             raise ValueError(f"bbox {row['bbox']} is not [x, y, width, height]")
-        x, y, width, height = map(_number, row["bbox"])
+        x, y, width, height = map(finite, row["bbox"])
         if "id" in row:
-            key = _id(row["image_id"]), _id(row["id"])
+            key = plain_id(row["image_id"]), plain_id(row["id"])
             self.places[key] = None if key in self.places else len(rows.boxes)
         label = _find(self.class_ids, row, "category_id", "categories")
-        crowd, area = _number(row.get("iscrowd") or 0), _number(row.get("area") or width * height)
-        rows.boxes.append((x, y, x + width, y + height, label, crowd, _number(row.get("score", 1)), area))
+        crowd, area = finite(row.get("iscrowd") or 0), finite(row.get("area") or width * height)
+        rows.boxes.append((x, y, x + width, y + height, label, crowd, finite(row.get("score", 1)), area))
         rows.masks.append(row.get("segmentation") or None)
 
     def _add_relation(self, row: dict) -> None:
         rows = _find(self.images, row, "image_id", "images")
         subject, target = self._end(row, "subject_id"), self._end(row, "object_id")
         predicate = _find(self.predicate_ids, row, "predicate_id", "rel_categories")
-        rows.relations.append((subject, predicate, target, _number(row.get("score", 1))))
+        rows.relations.append((subject, predicate, target, finite(row.get("score", 1))))
 
     def _end(self, row: dict, key: str) -> int:
-        place = self.places.get((_id(row["image_id"]), _id(row[key])), -1)
+        place = self.places.get((plain_id(row["image_id"]), plain_id(row[key])), -1)
         if place is None:
             raise ValueError(f"{key} points to annotation {row[key]}, and several have that id")
         if place < 0:
-            elsewhere = any(annotation == _id(row[key]) for _, annotation in self.places)
+            elsewhere = any(annotation == plain_id(row[key]) for _, annotation in self.places)
             cause = "is in another image" if elsewhere else "does not exist"
             raise ValueError(f"{key} points to annotation {row[key]}, which {cause}")
         return place
 
-    def _scene(self, rows: _ImageRows) -> Scene:
+    def _scene(self, image_id: str, rows: _ImageRows) -> Scene:
         name, size = rows.image["file_name"], (rows.image["width"], rows.image["height"])
         path = self._locate(name)
         boxes, relations = np.array(rows.boxes).reshape(-1, 8), np.array(rows.relations).reshape(-1, 4)
@@ -133,6 +134,7 @@ class _Reader:
             relation_scores=relations[:, 3],
         )
         scene.path, scene.areas, scene.masks = path, boxes[:, 7], rows.masks if any(rows.masks) else None
+        scene.image_id = image_id
         return scene
 
     def _locate(self, name: str) -> Path:
@@ -143,12 +145,12 @@ class _Reader:
         return next((path for path in options if path.is_file()), self.image_dirs[0] / name)
 
 
-def _id(value: Any) -> str:
+def plain_id(value: Any) -> str:
     """7, 7.0 and "7" are one id."""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def _number(value: Any) -> float:
+def finite(value: Any) -> float:
     number = float(value)
     if not math.isfinite(number):
         raise ValueError(f"{value} is not a finite number")
@@ -156,7 +158,7 @@ def _number(value: Any) -> float:
 
 
 def _find(table: dict[str, Any], row: dict, key: str, table_name: str) -> Any:
-    found = table.get(_id(row[key]))
+    found = table.get(plain_id(row[key]))
     if found is None:
         raise ValueError(f"{key} {row[key]} is not in `{table_name}`")
     return found

@@ -82,7 +82,7 @@ def _open(root: Path, state_of_files: tuple) -> DataFolder:
     return DataFolder(root)
 
 
-def _split_in(*names: str) -> str | None:
+def split_in(*names: str) -> str | None:
     """The split that a name such as "instances_val2017" speaks of."""
     words = (word for name in names for word in re.findall("[a-z]+", name.lower()))
     return next((_SPLITS[word] for word in words if word in _SPLITS), None)
@@ -96,11 +96,11 @@ def _coco_splits(root: Path) -> Readers:
     if root.is_file():
         around = [root.parent / "images", root.parent, root.parent.parent / "images"]
         return (
-            {_split_in(root.stem) or "train": partial(read_coco, root, around)} if root.suffix.lower() != ".xml" else {}
+            {split_in(root.stem) or "train": partial(read_coco, root, around)} if root.suffix.lower() != ".xml" else {}
         )
-    folders = [root, *(p for p in sorted(root.iterdir()) if p.name.lower() == "annotations" or _split_in(p.name))]
+    folders = [root, *(p for p in sorted(root.iterdir()) if p.name.lower() == "annotations" or split_in(p.name))]
     files = [f for p in folders for f in sorted(p.glob("*.json")) if not f.name.startswith((".", *_OTHER_COCO_TASKS))]
-    named = [(_split_in(*file.relative_to(root).parts), file) for file in files]
+    named = [(split_in(*file.relative_to(root).parts), file) for file in files]
     found = [(split, file) for split, file in named if split]
     if not found and not _voc_splits(root):
         found = [("train", file) for file in files]
@@ -115,7 +115,7 @@ def _coco_splits(root: Path) -> Readers:
 
 
 def _image_dirs(root: Path, file: Path, split: str) -> list[Path]:
-    own = [p for pattern in ("*", "images/*") for p in sorted(root.glob(pattern)) if _split_in(p.name) == split]
+    own = [p for pattern in ("*", "images/*") for p in sorted(root.glob(pattern)) if split_in(p.name) == split]
     own.sort(key=lambda folder: folder.name not in file.name)  # val2017 for instances_val2017.json, not val2014
     return [*own, file.parent / "images", root / "images", root / "images" / "default", file.parent, root]
 
@@ -125,7 +125,7 @@ def _voc_splits(root: Path) -> Readers:
         return {"train": partial(read_voc, [root], [root.parent, root.parent.parent / "JPEGImages"], str(root))}
     folder = next((p for p in (root / "Annotations", root / "annotations", root) if _xml_in(p)), None)
     if folder is None:
-        split_dirs = {split: p for p in sorted(root.iterdir()) if (split := _split_in(p.name)) and _xml_in(p)}
+        split_dirs = {split: p for p in sorted(root.iterdir()) if (split := split_in(p.name)) and _xml_in(p)}
         return _in_usual_order({s: partial(read_voc, _xml_in(p), [p], str(p)) for s, p in split_dirs.items()})
     image_dirs = [root / "JPEGImages", root / "images", folder, root]
     lists = {_SPLITS[p.stem.lower()]: p for p in root.glob("ImageSets/Main/*.txt") if p.stem.lower() in _SPLITS}

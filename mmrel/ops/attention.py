@@ -1,57 +1,132 @@
 """Attention whose weights are multiplied by a function of the boxes, computed tile by tile."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torch.utils.checkpoint import checkpoint
 
 from mmrel.ops.box_pairs import BoxPairs
 
-PairWeights = Callable[[BoxPairs], Tensor]
-"""Gives a tile's positive weights [B, H, N, M]. Their logarithm is the attention's bias."""
-
-_MASKED = -3e4  # Finite even in float16, so that a query without keys makes no NaN.
+_MASKED = -3e4  # Finite, so that a query without keys makes no NaN.
 _CPU_TILE = 1 << 16  # In pairs: a tile's buffers stay in the processor's cache.
 _GPU_TILE = 1 << 22  # Enough work to hide the kernel launches.
 _MAX_STORED_PAIRS = 1 << 19  # Past that the backward pass computes each tile again, and memory is linear in N.
 
-
-def _attend_tile(query: Tensor, key: Tensor, value: Tensor, pairs: BoxPairs, weigh: PairWeights | None) -> Tensor:
-    """[B, H, N, V], from queries that are already scaled."""
-    geometric = None if weigh is None else weigh(pairs).to(query.dtype)
-    absent = None if pairs.key_mask is None else (~pairs.key_mask[:, None, None]).to(query.dtype) * _MASKED
-    if geometric is not None and _has_fused_kernel(query, value):
-        bias = geometric.log() if absent is None else geometric.log().add_(absent)
-        return F.scaled_dot_product_attention(query, key, value, bias, scale=1.0)
-    weights = (query @ key.mT if absent is None else query @ key.mT + absent).softmax(-1)
-    if geometric is None:
-        return weights @ value
-    # softmax(ln G + s) is G·softmax(s), normalised: no logarithm, and the division moves to the small output.
-    if value.dtype == torch.float16:  # Too narrow for weights near G's floor, until they are normalised.
-        return F.normalize(weights.float() * geometric, p=1, dim=-1).half() @ value
-    weights = weights * geometric
-    return (weights @ value) / weights.sum(-1, keepdim=True)
+# glibc hands freed memory back to the system past twice the largest block that it has seen freed, up to 32 MB. Unless
+# it has seen one that large, every tile's buffers are faulted in anew, which takes as long as the arithmetic.
+torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
 
 
-def _has_fused_kernel(query: Tensor, value: Tensor) -> bool:
-    """torch's CPU kernel gives the bias no gradient, wants equal widths, and gains nothing in 16 bits."""
-    return not torch.is_grad_enabled() and query.shape[-1] == value.shape[-1] and query.dtype.itemsize > 2
+class PairWeights(NamedTuple):
+    """`function(pairs, *tensors)` gives a tile's positive weights G [B, H, N, M]. Gradients reach the `tensors`."""
+
+    function: Callable[..., Tensor]
+    tensors: tuple[Tensor, ...] = ()
+
+    def __call__(self, pairs: BoxPairs) -> Tensor:
+        with torch.autocast(pairs.queries.device.type, enabled=False):  # ln G is ill-conditioned.
+            return self.function(pairs, *self.tensors)
 
 
-def _looking_up(table: Tensor) -> PairWeights:
-    """Reads G from that of the distinct boxes, [1, H, N', M']."""
-    by_head, columns = table[0].flatten(1), table.shape[3]
+def look_up(pairs: BoxPairs, table: Tensor) -> Tensor:
+    """A function for `PairWeights` that reads G from that of the distinct boxes, [H, N', M'], by `pairs.ids`."""
+    assert pairs.ids is not None
+    places = pairs.ids[0][:, :, None] * table.shape[2] + pairs.ids[1][:, None]
+    found = table.flatten(1).gather(1, places.view(1, -1).expand(len(table), -1))
+    return found.unflatten(1, places.shape).transpose(0, 1)
 
-    def weigh(pairs: BoxPairs) -> Tensor:
-        assert pairs.ids is not None
-        places = pairs.ids[0][:, :, None] * columns + pairs.ids[1][:, None]
-        found = by_head.gather(1, places.view(1, -1).expand(len(by_head), -1))
-        return found.unflatten(1, places.shape).transpose(0, 1)
 
-    return weigh
+def _rows_per_tile(columns: int, device: torch.device) -> int:
+    return max((_CPU_TILE if device.type == "cpu" else _GPU_TILE) // columns, 32)
+
+
+def sets_per_tile(rows: int, columns: int, device: torch.device) -> int:
+    return max(_rows_per_tile(columns, device) // rows, 1)
+
+
+def _tiles(pairs: BoxPairs) -> Iterator[tuple[slice, slice]]:
+    """Slices of the sets, and of their queries, that cover all pairs."""
+    (batch, rows), columns, device = pairs.queries.shape[:2], pairs.keys.shape[1], pairs.keys.device
+    tile_batch = sets_per_tile(rows, columns, device)
+    tile_rows = math.ceil(rows / math.ceil(rows / _rows_per_tile(columns, device)))
+    for first_set in range(0, batch, tile_batch):
+        for first_row in range(0, rows, tile_rows):
+            yield slice(first_set, first_set + tile_batch), slice(first_row, first_row + tile_rows)
+
+
+def _absent(pairs: BoxPairs, dtype: torch.dtype) -> Tensor | None:
+    return None if pairs.key_mask is None else (~pairs.key_mask[:, None, None]).to(dtype) * _MASKED
+
+
+def _by_appearance(query: Tensor, key: Tensor, pairs: BoxPairs) -> Tensor:
+    scores, absent = query @ key.mT, _absent(pairs, query.dtype)
+    return (scores if absent is None else scores.add_(absent)).softmax(-1)
+
+
+def _by_head(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """From [B, N, H, D] to [B, H, N, D], with the queries scaled."""
+    query, key, value = (x.transpose(1, 2).contiguous() for x in (query, key, value))
+    return query / math.sqrt(query.shape[3]), key, value
+
+
+class _TiledAttention(torch.autograd.Function):
+    """softmax(ln G + s) is G·softmax(s), normalised: no logarithm, and the division moves to the small output.
+
+    Autograd would give every tile its own full-size gradients for the keys and values. Here they add up in place.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, pairs: BoxPairs, function: Callable | None, learning: bool, *inputs: Tensor) -> Tensor:
+        query, key, value = _by_head(*inputs[:3])
+        ctx.pairs, ctx.stored = pairs, []
+        leaves = tuple(tensor.detach().requires_grad_(learning) for tensor in inputs[3:])
+        ctx.weigh = function and PairWeights(function, leaves)
+        store = learning and pairs.count <= _MAX_STORED_PAIRS
+        # One buffer: results kept apart would pin holes in the heap, and memory would grow with N² after all.
+        output = value.new_empty(*inputs[0].shape[:3], value.shape[3])
+        for sets, rows in _tiles(pairs):
+            tile, q, k, v = pairs.tile(sets, rows), query[sets, :, rows], key[sets], value[sets]
+            with torch.set_grad_enabled(store):
+                geometric = ctx.weigh(tile).to(q.dtype) if ctx.weigh else None
+            weights = _by_appearance(q, k, tile)
+            if store:
+                ctx.stored.append((weights, geometric))
+            if geometric is not None:
+                weights = weights * geometric if store else weights.mul_(geometric)
+            output[sets, rows] = (weights @ v).div_(weights.sum(-1, keepdim=True)).transpose(1, 2)
+        ctx.save_for_backward(query, key, value, output)
+        return output
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        query, key, value, output = ctx.saved_tensors
+        leaves = ctx.weigh.tensors if ctx.weigh else ()
+        grad_query, grad_key, grad_value = (torch.zeros_like(x) for x in (query, key, value))
+        grad_leaves = [torch.zeros_like(leaf) for leaf in leaves]
+        for i, (sets, rows) in enumerate(_tiles(ctx.pairs)):
+            q, k, v = query[sets, :, rows], key[sets], value[sets]
+            if ctx.stored:
+                by_appearance, geometric = ctx.stored[i]
+            else:
+                tile = ctx.pairs.tile(sets, rows)
+                with torch.enable_grad():
+                    geometric = ctx.weigh(tile).to(q.dtype) if ctx.weigh else None
+                by_appearance = _by_appearance(q, k, tile)
+            weights = by_appearance if geometric is None else by_appearance * geometric
+            grad_sum = grad[sets, rows].transpose(1, 2) / weights.sum(-1, keepdim=True)
+            grad_value[sets].flatten(0, 1).baddbmm_(weights.flatten(0, 1).mT, grad_sum.flatten(0, 1))
+            grad_weights = (grad_sum @ v.mT).sub_((grad_sum * output[sets, rows].transpose(1, 2)).sum(-1, keepdim=True))
+            if leaves:
+                parts = torch.autograd.grad(geometric, leaves, grad_weights * by_appearance, retain_graph=True)
+                torch._foreach_add_(grad_leaves, parts)
+            grad_scores = grad_weights.mul_(weights)  # The weights are normalised, so softmax's own term vanishes.
+            grad_query[sets, :, rows] = (grad_scores @ k).div_(math.sqrt(q.shape[3]))
+            grad_key[sets].flatten(0, 1).baddbmm_(grad_scores.flatten(0, 1).mT, q.flatten(0, 1))
+        return None, None, None, *(x.transpose(1, 2) for x in (grad_query, grad_key, grad_value)), *grad_leaves
 
 
 def relation_attention(query: Tensor, key: Tensor, value: Tensor, pairs: BoxPairs, weigh: PairWeights | None) -> Tensor:
@@ -67,35 +142,18 @@ def relation_attention(query: Tensor, key: Tensor, value: Tensor, pairs: BoxPair
     Returns:
         [B, N, H, V].
     """
-    batch, rows, heads, depth = query.shape
-    columns = key.shape[1]
     if pairs.count == 0:
-        return value.new_zeros(batch, rows, heads, value.shape[-1])
-    tile_rows = max((_CPU_TILE if query.device.type == "cpu" else _GPU_TILE) // columns, 32)
-    tile_batch = max(tile_rows // rows, 1)
-    tile_rows = math.ceil(rows / math.ceil(rows / tile_rows))
-    recompute = torch.is_grad_enabled() and pairs.count > _MAX_STORED_PAIRS
-    if weigh is not None and (distinct := pairs.distinct()) is not None:
-        weigh = _looking_up(weigh(distinct))
-
-    # Without gradients, tiles are written into one buffer. Kept apart, each small result would pin a hole in the heap
-    # that the next tile's buffers no longer fit, and memory would grow with N² after all.
-    output, tiles = value.new_empty(batch, rows, heads, value.shape[-1]), []
-    for i, (q, k, v) in enumerate(zip(query.split(tile_batch), key.split(tile_batch), value.split(tile_batch))):
-        q, k, v = (x.transpose(1, 2) for x in (q / math.sqrt(depth), k, v))
-        if not _has_fused_kernel(q, v):  # Laid out once as the products want them, and not again for every tile.
-            k, v = k.mT.contiguous().mT if tile_rows < rows else k.contiguous(), v.contiguous()
-        for j, some in enumerate(q.split(tile_rows, dim=2)):
-            where = slice(i * tile_batch, (i + 1) * tile_batch), slice(j * tile_rows, (j + 1) * tile_rows)
-
-            def run(q: Tensor, k: Tensor, v: Tensor, where: tuple[slice, slice] = where) -> Tensor:
-                return _attend_tile(q, k, v, pairs.tile(*where), weigh)
-
-            mixed = checkpoint(run, some, k, v, use_reentrant=False) if recompute else run(some, k, v)
-            if mixed.requires_grad:
-                tiles.append(mixed.transpose(1, 2).flatten(0, 1))
-            else:
-                output[where] = mixed.transpose(1, 2)
-    if tiles:
-        output = torch.cat(tiles).unflatten(0, (batch, rows))
+        return value.new_zeros(*query.shape[:3], value.shape[3])
+    if value.dtype == torch.float16:  # Too narrow for weights near G's floor.
+        return relation_attention(query.float(), key.float(), value.float(), pairs, weigh).half()
+    function, tensors = weigh or (None, ())
+    learning = torch.is_grad_enabled() and any(x.requires_grad for x in (query, key, value, *tensors))
+    with torch.autocast(query.device.type, enabled=False):
+        output = _TiledAttention.apply(pairs, function, learning, query, key, value, *tensors)
     return output if pairs.key_mask is None else output * pairs.key_mask.any(1)[:, None, None, None]
+
+
+def attention_weights(query: Tensor, key: Tensor, pairs: BoxPairs, weigh: PairWeights | None) -> Tensor:
+    """What `relation_attention` mixes the values by, in full: [B, H, N, M]."""
+    weights = _by_appearance(*_by_head(query.float(), key.float(), key)[:2], pairs)
+    return weights if weigh is None else F.normalize(weights * weigh(pairs), p=1, dim=-1, eps=1e-30)

@@ -1,8 +1,7 @@
-"""The geometry between query and key boxes, as Relation Networks embeds it."""
+"""The geometry between query and key boxes."""
 
 from __future__ import annotations
 
-import math
 from functools import cached_property
 from typing import Any
 
@@ -10,9 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from mmrel.ops.overlap import overlap_shares
+
 MIN_OFFSET = 1e-3  # Keeps the logarithm finite for boxes with one centre.
 MIN_WEIGHT = 1e-6  # The paper's ReLU, lifted off zero so that every row of the attention can be normalised.
 NUM_WAVES = 8
+OVERLAP_CHANNELS = 7
 _MAX_SHARED_PAIRS = 1 << 19  # 64 MB of embedding. Past that, computing it again beats fetching it from memory.
 
 
@@ -23,7 +25,7 @@ class BoxPairs:
         queries: [B, N, 4] as x1, y1, x2, y2.
         keys: [B, M, 4].
         key_mask: [B, M], False for padding.
-        ids: [B, N] and [B, M], if boxes recur among the B sets: numbers from 0 that equal boxes share.
+        ids: [B, N] and [B, M], for pair weights that are looked up in a table.
     """
 
     def __init__(
@@ -44,38 +46,41 @@ class BoxPairs:
         mask = None if self.key_mask is None else self.key_mask[batch]
         ids = None if self.ids is None else (self.ids[0][batch, rows], self.ids[1][batch])
         tile = BoxPairs(self.queries[batch, rows], self.keys[batch], mask, ids)
+        if ids is None and tile.queries.shape[1] < self.queries.shape[1]:  # Several tiles have these keys.
+            tile.key_waves = self.key_waves[batch]
         if self.count > _MAX_SHARED_PAIRS:
             return tile
         return self._tiles.setdefault((batch.start, batch.stop, rows.start, rows.stop), tile)
 
-    def distinct(self) -> BoxPairs | None:
-        """One set with each of the `ids` once, if that is much less work and small enough to hold."""
-        if self.ids is None:
-            return None
-        sizes = [int(ids.max()) + 1 for ids in self.ids]
-        if math.prod(sizes) > min(self.count // 3, _MAX_SHARED_PAIRS):
-            return None
+    @cached_property
+    def overlaps(self) -> Tensor:
+        """[B, 7, N, M]: the three `overlap_shares`, and how far each side of the key lies from the query's."""
         queries, keys = (
-            boxes.new_zeros(1, size, 4).index_copy_(1, ids.flatten(), boxes.reshape(1, -1, 4))
-            for boxes, ids, size in zip((self.queries, self.keys), self.ids, sizes)
+            self.queries.permute(2, 0, 1).contiguous()[..., None],
+            self.keys.permute(2, 0, 1).contiguous()[:, :, None],
         )
-        return BoxPairs(queries, keys)
+        sides = F.softsign(2 * (keys - queries) / (queries[2:] - queries[:2]).clamp(min=1).repeat(2, 1, 1, 1))
+        return torch.stack([*overlap_shares(queries, keys), *sides], dim=1)
+
+    @cached_property
+    def key_waves(self) -> Tensor:
+        """[B, 33, M]: the keys' `size_waves`, and a 1 for the bias."""
+        return F.pad(size_waves(self.keys), (0, 1), value=1).mT
 
     @cached_property
     def offset_waves(self) -> Tensor:
-        """[B × N, 32, M]: the half of the embedding that comes from the centres' offsets.
+        """[B, 32, N × M]: the half of the embedding that comes from the centres' offsets, the 16 sines first.
 
         In place of sin a and cos a it holds (sin a) / 2 and (cos a + 1) / 2. With t = tan(a / 2) these are
         t / (1 + t²) and 1 / (1 + t²), so one call to the math library gives both.
         """
-        centres, sizes = (part[..., None] for part in centres_and_sizes(self.queries))
-        key_centres = centres_and_sizes(self.keys)[0].mT.contiguous()[:, None]
-        offsets = (centres - key_centres).abs_().div_(sizes).clamp_(min=MIN_OFFSET).log_().flatten(0, 1)
-        t = (offsets[:, :, None] * (frequencies(offsets)[:, None] / 2)).tan_().flatten(2)
-        waves = t.new_empty(len(t), 2, 2, t.shape[2])
-        torch.mul(t, t, out=waves[:, :, 1]).add_(1).reciprocal_()
-        torch.mul(t, waves[:, :, 1], out=waves[:, :, 0])
-        return waves.view(len(t), 32, -1)
+        centres, sizes = (part.mT.contiguous()[..., None] for part in centres_and_sizes(self.queries))
+        key_centres = centres_and_sizes(self.keys)[0].mT.contiguous()[:, :, None]
+        offsets = (centres - key_centres).abs_().div_(sizes).clamp_(min=MIN_OFFSET).log_().flatten(2)
+        waves = offsets.new_empty(len(offsets), 2, 2, NUM_WAVES, offsets.shape[2])
+        t = torch.mul(offsets[:, :, None], frequencies(offsets)[:, None] / 2, out=waves[:, 0]).tan_()
+        t.mul_(torch.addcmul(t.new_ones(()), t, t, out=waves[:, 1]).reciprocal_())
+        return waves.flatten(1, 3)
 
 
 def frequencies(like: Tensor) -> Tensor:
@@ -114,20 +119,19 @@ def size_rotation(weight: Tensor) -> Tensor:
 
 
 def geometric_weights(pairs: BoxPairs, weight: Tensor, bias: Tensor, rotation: Tensor) -> Tensor:
-    """G = max(Linear(E), 1e-6), as [B, H, N, M]. Always in the boxes' precision: ln G is ill-conditioned.
+    """G = max(Linear(E), 1e-6), as [B, H, N, M].
 
     Args:
         weight, bias: [H, 64] and [H], the geometry layer's.
         rotation: `size_rotation(weight)`.
     """
     batch, rows = pairs.queries.shape[:2]
-    with torch.autocast(weight.device.type, enabled=False):
-        constant = bias - weight[:, :32].unflatten(1, (2, 2, NUM_WAVES))[:, :, 1].sum((1, 2))
-        factors = (size_waves(pairs.queries) @ rotation.flatten(1)).unflatten(2, (-1, 32))
-        factors = torch.cat([factors, constant[:, None].expand(batch, rows, -1, 1)], dim=3).flatten(1, 2)
-        key_waves = F.pad(size_waves(pairs.keys), (0, 1), value=1).mT
-        total = _ClampedSum.apply(factors, key_waves, 2 * weight[:, :32], pairs.offset_waves)
-    return total.view(batch, rows, len(weight), -1).transpose(1, 2)
+    of_offsets = weight[:, :32].unflatten(1, (2, 2, NUM_WAVES)).transpose(1, 2)  # As in `offset_waves`.
+    constant = bias - of_offsets[:, 1].sum((1, 2))
+    factors = (size_waves(pairs.queries) @ rotation.flatten(1)).unflatten(2, (-1, 32)).transpose(1, 2)
+    factors = torch.cat([factors, constant[:, None, None].expand(batch, -1, rows, 1)], dim=3).flatten(1, 2)
+    total = _ClampedSum.apply(factors, pairs.key_waves, 2 * of_offsets.flatten(1), pairs.offset_waves)
+    return total.view(batch, len(weight), rows, -1)
 
 
 class _ClampedSum(torch.autograd.Function):
@@ -136,8 +140,7 @@ class _ClampedSum(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, factors: Tensor, key_waves: Tensor, weight: Tensor, offset_waves: Tensor) -> Tensor:
         total = factors @ key_waves
-        by_query = total.view(len(offset_waves), len(weight), -1)
-        by_query.baddbmm_(weight.expand(len(by_query), -1, -1), offset_waves)
+        total.view(len(total), len(weight), -1).baddbmm_(weight.expand(len(total), -1, -1), offset_waves)
         ctx.save_for_backward(total.clamp_(min=MIN_WEIGHT), key_waves, offset_waves)
         return total
 
@@ -145,5 +148,5 @@ class _ClampedSum(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
         total, key_waves, offset_waves = ctx.saved_tensors
         grad = torch.ops.aten.threshold_backward(grad, total, MIN_WEIGHT)
-        by_query = grad.reshape(len(offset_waves), -1, offset_waves.shape[2])
-        return grad @ key_waves.mT, None, (by_query @ offset_waves.mT).sum(0), None
+        by_head = grad.reshape(len(total), -1, offset_waves.shape[2])
+        return grad @ key_waves.mT, None, (by_head @ offset_waves.mT).sum(0), None

@@ -8,15 +8,13 @@ def best_candidate_targets(overlaps: Tensor, thresholds: Tensor) -> Tensor:
     """A candidate belongs to the object it overlaps most, if above the threshold. Each object's first is positive.
 
     Args:
-        overlaps: [B, K, G], IoU of K candidates, best score first, with G objects. 0 where they may not match.
+        overlaps: [B, K, G], IoU of K candidates, best score first, with G > 0 objects. 0 where they may not match.
         thresholds: [T].
 
     Returns:
         [B, K, T], boolean.
     """
     batch, count, objects = overlaps.shape
-    if objects == 0:
-        return overlaps.new_zeros(batch, count, len(thresholds), dtype=torch.bool)
     best, owners = overlaps.max(2, keepdim=True)
     owners = owners.expand(-1, -1, len(thresholds))
     ranks = torch.arange(count, device=overlaps.device)[:, None]

@@ -6,7 +6,13 @@ from torch import Tensor
 
 
 def soft_nms(
-    boxes: Tensor, scores: Tensor, method: str, iou_threshold: float, sigma: float, min_score: float
+    boxes: Tensor,
+    scores: Tensor,
+    method: str,
+    iou_threshold: float,
+    sigma: float,
+    min_score: float,
+    limit: float = np.inf,
 ) -> tuple[Tensor, Tensor]:
     """Take the best box, lower the scores of those it overlaps, and repeat.
 
@@ -18,6 +24,7 @@ def soft_nms(
         method: "gaussian" multiplies a score by exp(−IoU² / sigma). From `iou_threshold` up, "linear" multiplies it
             by 1 − IoU and "naive" by 0.
         min_score: a box is dropped once it falls below this.
+        limit: stop after so many boxes.
 
     Returns:
         The indices of the kept boxes, best first, and their lowered scores.
@@ -25,8 +32,9 @@ def soft_nms(
     x1, y1, x2, y2 = boxes.detach().cpu().numpy().T.copy()
     areas = (x2 - x1) * (y2 - y1)
     current = scores.detach().cpu().numpy().copy()
-    kept, kept_scores = [], []
-    while len(current) and current[i := int(current.argmax())] > -np.inf:
+    kept: list[int] = []
+    kept_scores = []
+    while len(kept) < limit and len(current) and current[i := int(current.argmax())] > -np.inf:
         kept.append(i)
         kept_scores.append(current[i])
         current[i] = -np.inf

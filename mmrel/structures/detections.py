@@ -44,6 +44,14 @@ class Detections:
         return cls(boxes, scores, labels, images, torch.arange(len(boxes), device=boxes.device), feats, probs)
 
     @classmethod
+    def without_features(
+        cls, boxes: Tensor, scores: Tensor, labels: Tensor, images: Tensor | None = None
+    ) -> Detections:
+        """With no class distributions either. By default all are from one image."""
+        images, empty = torch.zeros_like(labels) if images is None else images, boxes[:, :0]
+        return cls(boxes, scores, labels, images, torch.arange(len(boxes), device=boxes.device), empty, empty)
+
+    @classmethod
     def from_regions(cls, boxes: Tensor, probs: Tensor, images: Tensor, feats: Tensor, min_score: float) -> Detections:
         """Each class of each region that scores above `min_score`. `boxes` is [N, 1 or C, 4]."""
         regions, labels = (probs[:, :-1] > min_score).nonzero(as_tuple=True)
@@ -73,6 +81,11 @@ class Detections:
         """Without the regions that no detection points to."""
         used, regions = self.regions.unique(return_inverse=True)
         return replace(self, regions=regions, feats=self.feats[used], probs=self.probs[used])
+
+    def clipped(self, shapes: Sequence[Sequence[int]]) -> Detections:
+        """With the boxes inside their images, whose heights and widths are `shapes`."""
+        ends = self.boxes.new_tensor([[shape[1], shape[0]] * 2 for shape in shapes])[self.images]
+        return replace(self, boxes=torch.minimum(self.boxes.relu(), ends))
 
     def counts(self, batch_size: int) -> list[int]:
         return self.images.bincount(minlength=batch_size).tolist()

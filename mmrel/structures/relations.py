@@ -4,6 +4,7 @@ A sample gains these fields, all `InstanceData`:
 
 - `gt_relations`, `pred_relations`: `subjects` and `objects` index the instances; `labels`; `scores`.
 - `given_instances`: boxes in original pixels to use in place of detection, with `labels` and `scores` if known.
+- `given_candidates`: boxes before NMS, with `labels` and `scores`, from a detector outside mmdet.
 - `given_pairs`: `subjects` and `objects` among the given instances, to score in place of all pairs.
 """
 
@@ -29,7 +30,7 @@ def instances_of(scene: Scene) -> InstanceData:
 
 
 def scene_of(sample: Any, prefix: str = "pred") -> Scene:
-    """The "pred" or "gt" side of a data sample, or of the dict that mmengine's evaluator makes of one."""
+    """The "pred", "gt" or "ignored" side of a data sample, or of the dict that mmengine's evaluator makes of one."""
     fields: Mapping = sample if isinstance(sample, Mapping) else sample.to_dict()
     instances, relations = (
         {key: value.detach().cpu().numpy() for key, value in part.items() if isinstance(value, torch.Tensor)}

@@ -8,6 +8,7 @@ from mmengine.config import Config
 
 from mmrel.apis import test, train
 from mmrel.compat.checkpoint_io import load_file
+from mmrel.engine.checkpoints import open_checkpoint
 from mmrel.errors import MMRelError
 from tests.helpers import TINY
 
@@ -53,11 +54,13 @@ def test_stages_run_alone_give_what_they_give_in_turn(drnet, scenes, tmp_path):
 
 def test_learned_nms_and_drnet_stack_on_a_frozen_detector(drnet, scenes, tmp_path):
     detector = drnet / "detector" / "final.pth"
-    with_nms = train("learned-nms", scenes, tmp_path / "nms", detector=detector, options=ONE_EPOCH)
+    with_nms = train(
+        "learned-nms", scenes, tmp_path / "nms", detector=detector, options=ONE_EPOCH | dict(keep_if_worse=True)
+    )
     final = train(
         "drnet_r18_small", scenes, tmp_path / "drnet", detector=with_nms, options=ONE_EPOCH | dict(flip_prob=0.5)
     )
-    assert weights(with_nms)["post_processor.classifier.bias"].abs().max() > 0
+    assert weights(with_nms)["post_processor.rescorer.output.bias"].abs().max() > 0
     for before in (weights(detector), weights(with_nms)):
         torch.testing.assert_close({name: weights(final)[name] for name in before}, dict(before), rtol=0, atol=0)
 
@@ -102,6 +105,14 @@ def test_the_final_weights_are_the_averaged_ones_and_later_stages_ignore_load_fr
     torch.testing.assert_close({name: final[name] for name in averaged}, dict(averaged), rtol=0, atol=0)
 
 
+def test_fine_tuning_keeps_the_checkpoints_order_of_classes(drnet, scenes, tmp_path):
+    data, trained = shutil.copytree(scenes, tmp_path / "data"), drnet / "detector" / "final.pth"
+    document = json.loads((data / "train.json").read_text())
+    (data / "train.json").write_text(json.dumps(document | dict(categories=document["categories"][::-1])))
+    final = train("faster-rcnn_r18_small", data, tmp_path, options=TINY | dict(load_from=str(trained)))
+    assert open_checkpoint(final).classes == open_checkpoint(trained).classes
+
+
 def test_a_loss_that_is_not_finite_names_the_images(scenes, tmp_path):
     options = TINY | {"model.roi_head.bbox_head.loss_cls.loss_weight": float("inf")}
     with pytest.raises(MMRelError, match=r"at step 1, on .*train_000\d\.png"):
@@ -114,7 +125,7 @@ def test_without_a_stage_of_its_own_learned_nms_is_trained_with_the_detector(sce
         '_base_ = "mmrel::relation-rcnn_r18_small"\nstages = dict(_delete_=True, detector=dict())\n'
     )
     trained = weights(train(tmp_path / "joint.py", scenes, tmp_path, options=TINY))
-    assert trained["post_processor.classifier.bias"].abs().max() > 0
+    assert trained["post_processor.rescorer.output.bias"].abs().max() > 0
     assert trained["roi_head.neck.stages.0.0.value.bias"].abs().max() > 0
 
 

@@ -1,103 +1,136 @@
+import math
 from dataclasses import replace
 
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torchvision.ops import box_iou
 
+from mmrel.errors import MMRelError
 from mmrel.models import LearnedNMS
-from mmrel.models.post_processors.class_lists import class_lists
+from mmrel.ops import neighbours
 from mmrel.structures import Detections
 from tests import formulas
 from tests.helpers import random_boxes, sample_of
 
 
-def small_nms(**options):
-    module = LearnedNMS(in_channels=6, channels=8, key_channels=16, num_heads=2, num_candidates=7, **options)
-    return formulas.randomised(module, std=0.1)
+def scattered(objects, labels, each=5, noise=1.5):
+    """Candidates around each object."""
+    boxes = objects.repeat_interleave(each, 0) + noise * torch.randn(each * len(objects), 4).clamp(-2, 2)
+    return boxes, 0.1 + 0.85 * torch.rand(len(boxes)), labels.repeat_interleave(each)
 
 
-def scene(num_objects=3, num_regions=10, num_classes=2):
-    """Candidates scattered around a few objects."""
-    truths = random_boxes(num_objects).double()
-    boxes = truths[torch.randint(num_objects, (num_regions,))] + torch.rand(num_regions, 4).double() * 2 - 1
-    probs = torch.randn(num_regions, num_classes + 1).double().softmax(1).requires_grad_()
-    feats = torch.randn(num_regions, 6).double().requires_grad_()
-    found = Detections.from_regions(boxes[:, None], probs, torch.zeros(num_regions, dtype=torch.long), feats, 0.0)
-    sample = sample_of(truths, torch.randint(num_classes, (num_objects,)))
-    sample.gt_instances.bboxes, sample.ignored_instances.bboxes = truths, truths[:0]
-    return found, sample
+def lattice(count):
+    corners = torch.cartesian_prod(*[torch.arange(math.ceil(count**0.5)) * 30.0] * 2)[:count]
+    return torch.cat([corners, corners + 20], dim=1)
 
 
-def best_of_class(found, label, count=7, min_score=0.0):
-    rows = [i for i in range(len(found)) if found.labels[i] == label and found.scores[i] > min_score]
-    return found[torch.tensor(sorted(rows, key=lambda i: -found.scores[i])[:count], dtype=torch.long)]
+def scene(count=4):
+    objects, labels = random_boxes(count) + torch.tensor([0, 0, 15, 15]), torch.randint(3, (count,))
+    boxes, scores, classes = (x.double() if x.is_floating_point() else x for x in scattered(objects, labels))
+    sample = sample_of(objects, labels)
+    sample.gt_instances.bboxes, sample.ignored_instances.bboxes = objects.double(), objects[:0].double()
+    return Detections.from_labels(boxes, scores, classes, classes * 0, torch.randn(len(boxes), 6).double(), 3), sample
 
 
-def test_has_the_published_number_of_parameters():
-    assert sum(p.numel() for p in LearnedNMS().parameters()) == 544_789
+def test_untrained_it_is_gaussian_soft_nms():
+    boxes = torch.tensor([[0.0, 0, 10, 10], [5, 0, 15, 10], [50, 50, 60, 60]])
+    kept, scores, _, rows = LearnedNMS(0, 1).eval()(boxes, torch.tensor([0.9, 0.8, 0.7]), torch.zeros(3))
+    assert rows.tolist() == [0, 2, 1] and torch.equal(kept, boxes[rows])
+    assert scores.tolist() == pytest.approx([0.9, 0.7, 0.8 * math.exp(-1.05 * (1 / 3) ** 2 / 0.4)])
 
 
-@given(seed=st.integers(0, 999), min_score=st.sampled_from([0.0, 0.25]))
-def test_loss_and_targets_match_the_formula(seed, min_score):
+def test_untrained_boxes_vote_by_score_and_overlap():
+    boxes, scores = torch.tensor([[0.0, 0, 10, 10], [2, 0, 12, 10]]), torch.tensor([0.9, 0.3])
+    weights = scores * torch.tensor([3, 3 * formulas.iou(*boxes.tolist())]).exp()
+    torch.testing.assert_close(LearnedNMS(0, 1).eval()(boxes, scores, [0, 0])[0][0], weights @ boxes / weights.sum())
+
+
+@given(seed=st.integers(0, 999))
+def test_shuffling_and_moving_the_candidates_only_moves_the_result(seed):
     torch.manual_seed(seed)
-    module, (found, sample) = small_nms(candidate_thr=min_score), scene()
-    expected = 0
-    for label in range(2):
-        best = best_of_class(found, label, min_score=min_score)
-        if not len(best):
-            continue
-        truths = sample.gt_instances.bboxes[sample.gt_instances.labels == label].tolist()
-        final = best.scores[:, None] * formulas.duplicate_scores(module, best.feats[best.regions], best.boxes)
-        for t, threshold in enumerate((0.5, 0.6, 0.7, 0.8, 0.9)):
-            for score, positive in zip(final[:, t], formulas.duplicate_targets(best.boxes.tolist(), truths, threshold)):
-                expected += -4 * (score + 1e-8).log() if positive else -(1 - score + 1e-8).log()
-    inputs = [found.feats, found.probs, *module.parameters()]
-    loss = module.loss(found, [sample])["loss_nms"]
-    formulas.assert_same_with_gradients(loss, expected / (7 * 5), inputs, rtol=1e-5, atol=1e-7)
-
-
-def test_final_scores_are_s0_times_the_mean_of_s1():
-    module, (found, _) = small_nms(max_per_img=9), scene()
-    expected = []
-    for best in (best_of_class(found, label) for label in range(2)):
-        scores = best.scores * formulas.duplicate_scores(module, best.feats[best.regions], best.boxes).mean(1)
-        expected += zip(scores.tolist(), best.labels.tolist(), best.regions.tolist())
-    scores, labels, regions = zip(*sorted(expected, reverse=True)[:9])
-    kept = module.predict(found)
-    torch.testing.assert_close(kept.scores.tolist(), list(scores), rtol=1e-6, atol=0)
-    assert (kept.labels.tolist(), kept.regions.tolist()) == (list(labels), list(regions))
+    module, (found, _) = formulas.randomised(LearnedNMS(6, 3)).eval(), scene()
+    moved = replace(found, boxes=found.boxes + 37)[torch.randperm(len(found))]
+    first, second = module.predict(found), module.predict(moved)
+    torch.testing.assert_close((second.boxes - 37, second.scores), (first.boxes, first.scores))
 
 
 def test_a_batch_equals_its_images_one_by_one():
-    module = small_nms()
-    found, samples = zip(scene(num_regions=4), scene(num_objects=5))
+    module = formulas.randomised(LearnedNMS(6, 3)).eval()
+    found, samples = zip(scene(2), scene(6))
     batch = Detections.batch(found)
-    torch.testing.assert_close(module.predict(batch).scores, torch.cat([module.predict(one).scores for one in found]))
-    singly = [module.loss(one, [sample])["loss_nms"] for one, sample in zip(found, samples)]
-    torch.testing.assert_close(module.loss(batch, samples)["loss_nms"], sum(singly) / 2)
+    torch.testing.assert_close(module.predict(batch).boxes, torch.cat([module.predict(one).boxes for one in found]))
+    singly = [module.loss(one, [sample]) for one, sample in zip(found, samples)]
+    for name, loss in module.loss(batch, samples).items():
+        torch.testing.assert_close(loss, (2 * singly[0][name] + 6 * singly[1][name]) / 8)
 
 
-def test_weak_classes_are_skipped_at_test_time():
-    found, _ = scene()
-    found = replace(found, scores=torch.where(found.labels == 0, 0.009, found.scores))
-    assert set(small_nms(score_thr=0).predict(found).labels.tolist()) == {1}
+@given(seed=st.integers(0, 999), block=st.sampled_from([7, 512]))
+def test_neighbours_are_those_of_a_full_search(seed, block):
+    torch.manual_seed(seed)
+    boxes, scores = random_boxes(80, size=60).double(), torch.rand(80).double()
+    labels, images = torch.randint(2, (80,)), 2 * torch.randint(2, (80,)).sort().values
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(neighbours, "_BLOCK", block)
+        found = neighbours.strongest_neighbours(boxes, scores, labels, images, 3).tolist()
+    for i, overlaps in enumerate(box_iou(boxes, boxes).tolist()):
+        others = [j for j in range(80) if j != i and images[j] == images[i] and overlaps[j] > 0.2]
+        others.sort(key=lambda j: -(overlaps[j] ** 2) * scores[j] ** 0.5 * (1 if labels[j] == labels[i] else 0.3))
+        assert found[i] == [i, *others, i, i][:3]
 
 
-def test_ignored_regions_give_no_loss_but_objects_inside_them_do():
-    boxes = torch.tensor([[10.0, 10, 20, 20], [30, 30, 40, 40], [70, 70, 80, 80]])
-    zeros = torch.zeros(3, dtype=torch.long)
-    found = Detections.from_labels(boxes, torch.tensor([0.9, 0.8, 0.7]), zeros, zeros, torch.zeros(3, 6), 1)
-    sample = sample_of(boxes[:1], ignored=[[0, 0, 50, 50]])
-    positive, counted = small_nms().targets(found, class_lists(found, 7, 0.0), [sample])
-    assert counted.tolist() == [[True, False, True]]
-    assert positive[0, :, 0].tolist() == [True, False, False]
+@pytest.mark.parametrize("num_classes", [1, 1200])
+def test_each_of_1500_objects_keeps_a_box(num_classes):
+    objects, labels = lattice(1500), torch.arange(1500) % num_classes
+    boxes, scores, classes = scattered(objects, labels, each=9, noise=0.8)
+    scores = scores * torch.linspace(0.2, 1, len(scores))  # The strong objects' duplicates outscore the weak objects.
+    kept, _, kept_labels, _ = LearnedNMS(0, num_classes, max_per_img=2300).eval()(boxes, scores, classes)
+    assert (box_iou(objects, kept) * (labels[:, None] == kept_labels)).amax(1).min() > 0.6
 
 
-def test_lists_of_very_different_lengths_give_what_each_gives_alone():
-    module = formulas.randomised(LearnedNMS(6, 8, 16, 2, num_candidates=90, max_per_img=999, score_thr=0), std=0.1)
-    labels = torch.tensor([0] * 5 + [1] * 90 + [2] * 40 + [3] * 60)
-    boxes, scores, feats = random_boxes(195).double(), torch.rand(195).double() / 2 + 0.1, torch.randn(195, 6).double()
-    found = Detections.from_labels(boxes, scores, labels, labels * 0, feats, 4)
-    assert [rows.shape for rows, _ in class_lists(found, 90, 0).by_length()] == [(2, 90), (1, 40), (1, 5)]
-    alone = torch.cat([module.predict(found[labels == label]).scores for label in range(4)])
-    torch.testing.assert_close(module.predict(found).scores, alone.sort(descending=True).values)
+def test_it_learns_that_look_alikes_suppress_each_other_while_a_rider_keeps_the_horse():
+    def example():
+        """Each of four places has a cat or a dog, which the detector confuses, or a rider on a horse."""
+        boxes, scores, labels, true = [], [], [], []
+        for place, kind in zip(lattice(4), torch.randint(3, (4,)).tolist()):
+            boxes += [place, place + torch.rand(4)]
+            scores += sorted((0.5 + 0.4 * torch.rand(2)).tolist(), reverse=True)
+            labels += [[0, 1], [1, 0], [2, 3]][kind]
+            true += [True, kind == 2]
+        return torch.stack(boxes), torch.tensor(scores), torch.tensor(labels), torch.tensor(true)
+
+    module = LearnedNMS(0, 4)
+    optimiser = torch.optim.AdamW(module.parameters(), 1e-2)
+    for _ in range(80):
+        *candidates, true = example()
+        sample = sample_of(candidates[0][true], candidates[2][true])
+        optimiser.zero_grad()
+        sum(module.loss(Detections.without_features(*candidates), [sample]).values()).backward()
+        optimiser.step()
+    for *candidates, true in (example() for _ in range(10)):
+        _, scores, _, rows = module.eval()(*candidates)
+        assert sorted(rows[scores > 0.3].tolist()) == true.nonzero()[:, 0].tolist()
+
+
+def test_classes_can_be_kept_apart():
+    module = LearnedNMS(0, 2, dict(across_classes=False)).eval()
+    assert module([[0, 0, 9, 9]] * 2, [0.9, 0.8], [0, 1])[1].tolist() == pytest.approx([0.9, 0.8])
+
+
+def test_no_candidates_give_no_detections():
+    assert [len(x) for x in LearnedNMS(6, 3).eval()(torch.zeros(0, 4), [], [])] == [0] * 4
+
+
+@pytest.mark.parametrize(
+    "boxes, scores, labels, cause",
+    [
+        ([[[0, 0, 9, 9]]], [0.5], [0], "one image's"),
+        ([[20, 20, 9, 9]], [0.5], [0], "end before they start"),
+        ([[0, 0, 9, 9]], [2.5], [0], "logits"),
+        ([[0, 0, 9, 9]], [0.5], [3], "0 to 2"),
+    ],
+)
+def test_wrong_input_is_named(boxes, scores, labels, cause):
+    with pytest.raises(MMRelError, match=cause):
+        LearnedNMS(0, 3)(boxes, scores, labels)

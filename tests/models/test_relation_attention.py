@@ -98,19 +98,34 @@ def test_heads_must_divide_the_channels():
         RelationAttention(16, 3)
 
 
-def test_sets_that_share_their_boxes_look_the_geometry_up():
-    module, distinct = formulas.randomised(RelationAttention(16, 2)), random_boxes(5, dtype=torch.float64)
-    ids, feats = torch.randint(5, (12, 4)), torch.randn(12, 4, 16, dtype=torch.float64, requires_grad=True)
-    pairs = BoxPairs(distinct[ids], distinct[ids[:, :3]], ids=(ids, ids[:, :3]))
-    assert pairs.distinct() is not None
-    expected = torch.stack([formulas.relation(module, *one, num_keys=3) for one in zip(feats, distinct[ids])])
-    actual = module.attend(feats, feats[:, :3], pairs)
-    formulas.assert_same_with_gradients(actual, expected, [feats, *module.parameters()])
-
-
 def test_float16_survives_geometry_that_is_clamped_everywhere():
     query, value, boxes = torch.zeros(1, 50, 2, 4).half(), torch.ones(1, 50, 2, 4).half(), random_boxes(1, 50)
     mixed = attention.relation_attention(
-        query, query, value, BoxPairs(boxes, boxes), lambda pairs: torch.full((1, 2, 50, 50), 1e-6)
+        query, query, value, BoxPairs(boxes, boxes), attention.PairWeights(lambda _: torch.full((1, 2, 50, 50), 1e-6))
     )
     torch.testing.assert_close(mixed, value, rtol=1e-2, atol=0)
+
+
+@given(seed=st.integers(0, 99))
+def test_overlap_geometry_and_offsets_match_the_formula(seed):
+    torch.manual_seed(seed)
+    module = formulas.randomised(RelationAttention(16, 2, geometry="OverlapGeometry", offsets=True), std=0.1)
+    (feats, boxes), geometry = inputs(6), module.geometry
+    pairs = torch.tensor([[formulas.overlaps(a, b) for b in boxes.tolist()] for a in boxes.tolist()], dtype=boxes.dtype)
+    bias = 16 * (geometry.hidden(pairs).relu() @ geometry.output.T + geometry.reach * (pairs[..., :1] - 1))
+    q, k, v = (layer(feats).chunk(2, dim=1) for layer in (module.query, module.key, module.value))
+    weights = [(bias[..., h] + q[h] @ k[h].T / 8**0.5).softmax(1) for h in range(2)]
+    sides = torch.cat([(w @ boxes - boxes) / (boxes[:, 2:] - boxes[:, :2]).repeat(1, 2) for w in weights], dim=1)
+    expected = torch.cat([w @ x for w, x in zip(weights, v)], dim=1) + 8 * (2 * sides).tanh() @ module.offsets
+    with module.recording() as record:
+        formulas.assert_same_with_gradients(module(feats, boxes), expected, [feats, *module.parameters()])
+    torch.testing.assert_close(record[0][1][0], torch.stack(weights), rtol=1e-4, atol=1e-6)
+
+
+def test_unary_geometry_depends_on_where_the_boxes_are():
+    module, (feats, boxes) = formulas.randomised(RelationAttention(16, 1, geometry="UnaryGeometry")), inputs(5)
+    described = torch.cat([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2] + 1], dim=1)
+    waves = [f(x / length) for x in described.T for f in (torch.sin, torch.cos) for length in (1, 1000**0.5)]
+    placed = feats + torch.stack(waves, dim=1)
+    expected = (module.query(placed) @ module.key(placed).T / 4).softmax(1) @ module.value(placed)
+    torch.testing.assert_close(module(feats, boxes), expected)

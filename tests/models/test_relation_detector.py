@@ -12,13 +12,15 @@ from mmrel.models.detectors.precision import low_precision
 from tests.helpers import mmdet_model_config, random_boxes, sample_of, tiny_model, with_parts
 
 HEAD = dict(type="DRNetHead", num_predicates=2, appearance=dict(type="UnionPool"), layout=dict(type="BoxLayout"))
-NMS = dict(type="LearnedNMS", key_channels=32, num_heads=2, num_candidates=10, class_thr=0.0, score_thr=0.0)
+NMS = dict(type="LearnedNMS", candidate_thr=0.0, score_thr=0.0)
 FAMILIES = [
     "faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py",
     "mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py",
     "cascade_rcnn/cascade-rcnn_r50_fpn_1x_coco.py",
     "retinanet/retinanet_r18_fpn_1x_coco.py",
     "atss/atss_r18_fpn_8xb8-amp-lsj-200e_coco.py",
+    "fcos/fcos_r18_fpn_gn-head-center-normbbox-centeronreg-giou_8xb8-amp-lsj-200e_coco.py",
+    "rtmdet/rtmdet_tiny_8xb32-300e_coco.py",
     "yolox/yolox_nano_8xb8-300e_coco.py",
     "detr/detr_r18_8xb2-500e_coco.py",
 ]
@@ -61,12 +63,39 @@ def test_any_family_keeps_its_weights_and_detections_and_gains_the_parts(path, t
         torch.testing.assert_close(ours.pred_instances.scores, theirs.pred_instances.scores, rtol=1e-3, atol=1e-5)
         if len(theirs.pred_instances.scores.round(decimals=5).unique()) == 6:  # Else the order is arbitrary.
             torch.testing.assert_close(ours.pred_instances.bboxes, theirs.pred_instances.bboxes, rtol=1e-3, atol=0.05)
-        assert ours.pred_instances.keys() == theirs.pred_instances.keys()
+        assert set(ours.pred_instances.keys()) == set(theirs.pred_instances.keys())
         assert set(ours.pred_relations.subjects.tolist()) == set(range(6))
 
     for trained in (model, with_parts(config, post_processor=NMS, trains="post_processor")):
         sum(trained.train().loss(inputs, samples).values()).backward()
         assert {name.split(".")[0] for name, p in trained.named_parameters() if p.grad is not None} == {trained.trains}
+
+
+@pytest.mark.parametrize("path", FAMILIES[:-1])
+def test_learned_nms_starts_from_the_detectors_own_scores(path, tmp_path):
+    """Untrained, it leaves the best box's score alone, so any centerness or objectness factor must be in it."""
+    config = lenient(mmdet_model_config(path, tmp_path))
+    plain, learned = MODELS.build(copy.deepcopy(config)).eval(), with_parts(config, post_processor=NMS).eval()
+    learned.load_state_dict(plain.state_dict(), strict=False)
+    inputs, samples = torch.randn(1, 3, 64, 64), [sample_of([], size=64)]
+    with torch.no_grad():
+        theirs, ours = (model.predict(inputs, copy.deepcopy(samples))[0].pred_instances for model in (plain, learned))
+    assert ours.scores[0].item() == pytest.approx(theirs.scores[0].clamp(1e-4, 1 - 1e-4).item(), rel=1e-3)
+    if "masks" in theirs:
+        rows, columns = ours.masks.any(2), ours.masks.any(1)
+        for box, down, across in zip(ours.bboxes, rows, columns):
+            assert all(box[1] - 2 <= y <= box[3] + 1 for y in down.nonzero())
+            assert all(box[0] - 2 <= x <= box[2] + 1 for x in across.nonzero())
+        assert len(ours.masks) == len(ours.bboxes) == 6
+
+
+def test_stretched_images_give_boxes_in_the_images_own_pixels():
+    model, (inputs, samples) = tiny_model("relation-rcnn_r18_small", **{"model.trains": "post_processor"}), batch()
+    for zoom in [(2.0, 0.67), (0.67, 2.0)]:
+        model.frozen.zooms = [zoom]
+        assert model.train().frozen.candidates(inputs, samples).boxes.amax(0)[2:].tolist() == pytest.approx(
+            [96, 96], abs=9
+        )
 
 
 def test_a_relation_head_trains_and_predicts_masks(tmp_path):
@@ -79,7 +108,7 @@ def test_a_relation_head_trains_and_predicts_masks(tmp_path):
     assert all(model.loss(inputs, samples)[name] > 0 for name in ("loss_mask", "loss_nms"))
     with torch.no_grad():
         found = model.eval().predict(inputs, samples)[0].pred_instances
-    assert found.masks.shape == (30, 96, 96)
+    assert found.masks.shape == (6, 96, 96)
 
 
 @pytest.mark.parametrize("amp", [False, True])
@@ -138,6 +167,7 @@ def test_the_cache_runs_the_detector_once_for_each_distinct_input(tmp_path):
 
     def detector_calls(inputs, detector="a", max_bytes=1e9):
         calls.clear()
+        torch.manual_seed(0)
         model.frozen.cache = OutputCache(tmp_path, detector, max_bytes)
         return model.loss(inputs, samples)["loss_nms"].item(), len(calls)
 

@@ -9,7 +9,8 @@ from tests.helpers import random_boxes, sample_of, tiny_model
 
 @pytest.fixture
 def head():
-    return formulas.randomised(tiny_model("relation-rcnn_r18_small").roi_head, std=0.05)
+    neck = dict(_delete_=True, type="RelationNeck", num_heads=8)
+    return formulas.randomised(tiny_model("relation-rcnn_r18_small", **{"model.roi_head.neck": neck}).roi_head, 0.05)
 
 
 def maps(batch):
@@ -33,6 +34,7 @@ def test_images_of_a_batch_stay_apart(head):
 
 def test_ground_truth_does_not_reach_the_candidates(head):
     head, x, proposals = head.float(), [level.float() for level in maps(1)], random_boxes(10)
+    head.leaves_candidates = True
     samples = [sample_of(random_boxes(count)) for count in (1, 4)]
     for sample in samples:
         head.loss(x, [InstanceData(bboxes=proposals)], [sample])

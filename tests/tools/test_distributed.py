@@ -55,8 +55,8 @@ def test_every_stage_trains_though_one_rank_sees_no_boxes(scenes, tmp_path, gpus
     config.write_text(
         '_base_ = "mmrel::drnet_r18_small"\n'
         'model = dict(roi_head=dict(type="RelationRoIHead", neck=dict(type="RelationNeck", num_heads=2)),\n'
-        '    train_cfg=dict(rcnn=dict(num_hard=8)), post_processor=dict(type="LearnedNMS", key_channels=32))\n'
-        "stages = dict(post_processor=dict())\n"
+        '    train_cfg=dict(rcnn=dict(num_hard=8)), post_processor=dict(type="LearnedNMS"))\n'
+        "stages = dict(post_processor=dict())\nkeep_if_worse = True\n"
         "train_dataloader = dict(sampler=dict(shuffle=False))\n"
         'custom_hooks = [dict(type="RankProbe")]\n'
     )

@@ -1,7 +1,7 @@
 """What mmrel needs from a detector, whatever its family."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import torch
@@ -15,16 +15,19 @@ from mmrel.errors import MMRelError
 from mmrel.structures import Detections
 from mmrel.structures.detections import image_indices
 
+Shortlist = Callable[[Detections], Tensor]
+
 
 class Adapter(ABC):
     """Reads `Detections` out of a detector. It holds no weights.
 
     Args:
         strides, channels: of the maps that the detector's `extract_feat` returns.
+        any_size: whether the detector takes images of any size.
     """
 
-    def __init__(self, detector: BaseDetector, strides: Sequence[int], channels: int) -> None:
-        self.detector, self.strides, self.channels = detector, strides, channels
+    def __init__(self, detector: BaseDetector, strides: Sequence[int], channels: int, any_size: bool) -> None:
+        self.detector, self.strides, self.channels, self.any_size = detector, strides, channels, any_size
 
     @property
     @abstractmethod
@@ -44,9 +47,16 @@ class Adapter(ABC):
         """What a candidate must exceed to reach the detector's NMS, if `candidates` has not seen to that."""
         return 0.0
 
+    @property
+    def max_per_img(self) -> int:
+        """The detector's own cap, or COCO's if it has none."""
+        return cap if (cap := self.test_cfg.get("max_per_img", 0)) > 0 else 100
+
     @abstractmethod
-    def candidates(self, maps: Sequence[Tensor], samples: SampleList, min_score: float) -> Detections:
-        """The boxes above `min_score`, before duplicates are removed."""
+    def candidates(
+        self, maps: Sequence[Tensor], samples: SampleList, min_score: float, shortlist: Shortlist | None = None
+    ) -> Detections:
+        """The boxes above `min_score`, before duplicates are removed. With `shortlist`, only the rows it names."""
 
     @abstractmethod
     def look_at(self, maps: Sequence[Tensor], boxes: list[Tensor]) -> tuple[Tensor, Tensor | None]:

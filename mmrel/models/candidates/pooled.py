@@ -9,9 +9,10 @@ from mmdet.structures.bbox import bbox2roi
 from mmengine.structures import InstanceData
 from torch import Tensor
 
-from mmrel.models.candidates.base import Adapter
+from mmrel.models.candidates.base import Adapter, Shortlist
 from mmrel.ops.roi_align import pyramid_levels, roi_align
 from mmrel.structures import Detections
+from mmrel.structures.detections import image_indices
 
 _GRID = 2  # There can be thousands of candidates, so each is pooled coarsely.
 
@@ -34,8 +35,15 @@ class PooledAdapter(Adapter):
     def test_cfg(self) -> dict:
         return self.detector.test_cfg or {}
 
-    def candidates(self, maps: Sequence[Tensor], samples: SampleList, min_score: float) -> Detections:
-        return self.describe(maps, [result[result.scores > min_score] for result in self._predict(maps, samples)])
+    def candidates(
+        self, maps: Sequence[Tensor], samples: SampleList, min_score: float, shortlist: Shortlist | None = None
+    ) -> Detections:
+        results = self._predict(maps, samples)
+        columns = (torch.cat([result[name] for result in results]) for name in ("bboxes", "scores", "labels"))
+        found = Detections.without_features(*columns, image_indices([result.scores for result in results]))  # type: ignore[call-arg]
+        found = found[found.scores > min_score if shortlist is None else shortlist(found)]  # Pooling is the dear part.
+        feats, _ = self.look_at(maps, list(found.boxes.split(found.counts(len(samples)))))
+        return Detections.from_labels(found.boxes, found.scores, found.labels, found.images, feats, self.num_classes)
 
     def look_at(self, maps: Sequence[Tensor], boxes: list[Tensor]) -> tuple[Tensor, None]:
         maps = [level for level in maps if level.shape[1] == self.channels]

@@ -7,7 +7,7 @@ from mmdet.structures import SampleList
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
-from mmrel.models.candidates.base import Adapter
+from mmrel.models.candidates.base import Adapter, Shortlist
 from mmrel.structures import Detections
 from mmrel.structures.detections import image_indices
 
@@ -40,13 +40,16 @@ class RoIAdapter(Adapter):
     def own_min_score(self) -> float:
         return self.test_cfg["score_thr"]
 
-    def candidates(self, maps: Sequence[Tensor], samples: SampleList, min_score: float) -> Detections:
+    def candidates(
+        self, maps: Sequence[Tensor], samples: SampleList, min_score: float, shortlist: Shortlist | None = None
+    ) -> Detections:
         if "proposals" in samples[0]:
             proposals = [sample.proposals.bboxes for sample in samples]
         else:
             proposals = [result.bboxes for result in self.detector.rpn_head.predict(maps, samples, rescale=False)]
         boxes, probs, feats = self._run_head(maps, proposals, [sample.metainfo for sample in samples])
-        return Detections.from_regions(boxes, probs, image_indices(proposals), feats, min_score)
+        found = Detections.from_regions(boxes, probs, image_indices(proposals), feats, min_score)
+        return found if shortlist is None else found[shortlist(found)].compact()
 
     def look_at(self, maps: Sequence[Tensor], boxes: list[Tensor]) -> tuple[Tensor, Tensor]:
         padded_shape = tuple(side * self.strides[0] for side in maps[0].shape[2:])

@@ -1,6 +1,8 @@
 """What the later stages learn from: the outputs of a frozen detector, one image at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,16 +21,20 @@ class FrozenOutputs:
     def __init__(self, detector: Any) -> None:
         self.detector = detector
         self.cache: OutputCache | None = None
+        self.zooms: Sequence[Sequence[float]] = [(1, 1)]
 
     def candidates(self, inputs: Tensor, samples: SampleList) -> Detections:
-        """The boxes before duplicate removal."""
-        min_score = self.detector.post_processor.candidate_thr
+        """What learned NMS looks at, with each image stretched by one of `zooms` on its way through the detector."""
+        detector = self.detector
 
-        def compute(maps: list[Tensor], sample: DetDataSample) -> dict:
-            return vars(self.detector.adapter.candidates(maps, [sample], min_score).compact())
+        def compute(pixels: Tensor, sample: DetDataSample, zoom: Sequence[float]) -> dict:
+            stretched, factors = _stretched(pixels, sample, zoom if detector.adapter.any_size else (1, 1))
+            found = detector.shortlist(self._maps(stretched, sample), [sample])
+            return vars(replace(found, boxes=found.boxes / factors))
 
-        outputs = self._each(f"candidates above {min_score}", inputs, samples, compute)
-        return Detections.batch([Detections(**one) for one in outputs])
+        zooms = [self.zooms[i] for i in torch.randint(len(self.zooms), (len(samples),))]
+        jobs = [(f"candidates {zoom}", partial(compute, zoom=zoom)) for zoom in zooms]
+        return Detections.batch([Detections(**one) for one in self._each(inputs, samples, jobs)])
 
     def objects(self, inputs: Tensor, samples: SampleList) -> tuple[Detections, Tensor]:
         """For each image, by the toss of a coin, the detections or the annotated boxes. And the finest map.
@@ -37,32 +43,46 @@ class FrozenOutputs:
         detector misses.
         """
 
-        def compute(maps: list[Tensor], sample: DetDataSample) -> dict:
+        def compute(pixels: Tensor, sample: DetDataSample) -> dict:
+            maps = self._maps(pixels, sample)
             found = self.detector.detect(maps, [sample])
             truth = InstanceData(bboxes=sample.gt_instances.bboxes, labels=sample.gt_instances.labels)
             kinds = found[self.detector.worth_pairing(found)].compact(), self.detector.adapter.describe(maps, [truth])
             return dict(kinds=[vars(kind) for kind in kinds], finest_map=maps[0])
 
-        outputs = self._each(f"objects {self.detector.pairing}", inputs, samples, compute)
+        outputs = self._each(inputs, samples, [(f"objects {self.detector.pairing}", compute)] * len(samples))
         tosses = torch.randint(2, (len(samples),)).tolist()
         detections = Detections.batch([Detections(**one["kinds"][toss]) for one, toss in zip(outputs, tosses)])
         return detections, _stack([one["finest_map"] for one in outputs])
 
+    def _maps(self, pixels: Tensor, sample: DetDataSample) -> Sequence[Tensor]:
+        sample.set_metainfo(dict(batch_input_shape=tuple(pixels.shape[2:])))
+        with self.detector.seeing(pixels, [sample]):
+            return self.detector.extract_feat(pixels)
+
     @torch.no_grad()
-    def _each(self, what: str, inputs: Tensor, samples: SampleList, compute: Callable[..., dict]) -> list[dict]:
+    def _each(self, inputs: Tensor, samples: SampleList, jobs: Sequence[tuple[str, Callable[..., dict]]]) -> list[dict]:
+        """Each image has a job: its name, and a function of the pixels and the sample."""
         outputs = []
-        for padded, sample in zip(inputs, samples):
+        for padded, sample, (what, compute) in zip(inputs, samples, jobs):
             height, width = sample.get("pad_shape", padded.shape[1:])[:2]
-            pixels, alone = padded[None, :, :height, :width], sample.new()
-            alone.set_metainfo(dict(batch_input_shape=(height, width)))
-
-            def run(pixels: Tensor = pixels, alone: DetDataSample = alone) -> dict:
-                return compute(self.detector.extract_feat(pixels), alone)
-
+            run = partial(compute, pixels := padded[None, :, :height, :width], sample.new())
             key = [pixels, sample.gt_instances.bboxes, sample.gt_instances.labels]
             key += [sample.proposals.bboxes] if "proposals" in sample else []
             outputs.append(self.cache.get(f"{what} {sample.img_shape}", key, run) if self.cache else run())
         return outputs
+
+
+def _stretched(pixels: Tensor, sample: DetDataSample, zoom: Sequence[float]) -> tuple[Tensor, Tensor]:
+    """The pixels, and the factors of their x, y, x and y. Changes the sample's `img_shape` to match."""
+    if tuple(zoom) == (1, 1) or "proposals" in sample:
+        return pixels, pixels.new_ones(4)
+    old = pixels.shape[2:]
+    step = 64 if old[0] % 64 == old[1] % 64 == 0 else 32  # Some necks need sizes that their strides divide.
+    new = [step * max(round(side * factor / step), 1) for side, factor in zip(old, zoom[::-1])]
+    y, x = (after / before for after, before in zip(new, old))
+    sample.set_metainfo(dict(img_shape=(round(sample.img_shape[0] * y), round(sample.img_shape[1] * x))))
+    return F.interpolate(pixels, new, mode="bilinear"), pixels.new_tensor([x, y, x, y])
 
 
 def _stack(maps: list[Tensor]) -> Tensor:

@@ -15,14 +15,14 @@ from mmengine.utils import apply_to
 from torch import Tensor, nn
 
 from mmrel.compat.old_torch import cpu_has_bfloat16
-from mmrel.models.post_processors import LearnedNMS
+from mmrel.models.post_processors import RankRescorer
 from mmrel.models.relation_heads import BaseRelationHead, PairFilter
 
 _REGIONS = (
     (BaseDenseHead, "forward"),
     (BaseRoIHead, "_bbox_forward"),
     (BaseRoIHead, "_mask_forward"),
-    (LearnedNMS, "forward"),
+    (RankRescorer, "forward"),
     (PairFilter, "forward"),
     (BaseRelationHead, "forward"),
     (BaseRelationHead, "prepare"),

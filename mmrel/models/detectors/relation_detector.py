@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, cached_property
 from typing import Any
 
 import torch
@@ -16,10 +17,11 @@ from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
 from mmrel.errors import MMRelError
-from mmrel.models.candidates import adapter_for
+from mmrel.models.candidates import Adapter, adapter_for
 from mmrel.models.detectors.fast_backbone import speed_up
 from mmrel.models.detectors.frozen import FrozenOutputs
 from mmrel.models.detectors.precision import use_mixed_precision
+from mmrel.models.necks import DenseRelationNeck
 from mmrel.models.relation_heads.targets import pair_targets
 from mmrel.models.roi_heads import RelationRoIHead
 from mmrel.ops.ranking import best_within
@@ -57,13 +59,15 @@ class RelationDetector(BaseDetector):
         self.trains = "detector"  # Until the parts exist.
         super().__init__(**detector)
         speed_up(self.backbone)
+        self._dense_necks = [module for module in self.modules() if isinstance(module, DenseRelationNeck)]
         self.pairing = dict(max_boxes=100, score_thr=0.05) | dict(pairing or {})
         self.post_processor = self.pair_filter = self.relation_head = None
         if post_processor or pair_filter or relation_head:
-            self.adapter = adapter = adapter_for(self)
+            adapter = self.adapter
             self.frozen = FrozenOutputs(self)
             sizes = dict(num_classes=adapter.num_classes)
-            self.post_processor = _build(post_processor, in_channels=adapter.feat_channels)
+            post_processor = post_processor and dict(max_per_img=adapter.max_per_img) | dict(post_processor)
+            self.post_processor = _build(post_processor, **sizes, in_channels=adapter.feat_channels)
             self.pair_filter = _build(pair_filter, **sizes)
             self.relation_head = _build(
                 relation_head, **sizes, feat_channels=adapter.feat_channels, map_channels=adapter.channels
@@ -71,12 +75,18 @@ class RelationDetector(BaseDetector):
         if trains not in STAGES or (trains != "detector" and getattr(self, trains) is None):
             raise MMRelError(f"model.trains is {trains!r}, but the model has no such part.")
         self.trains = trains
+        if isinstance(roi_head := getattr(self, "roi_head", None), RelationRoIHead):
+            roi_head.leaves_candidates = self.post_processor is not None
         for module in self._frozen_modules():
             module.requires_grad_(False)
         if trains != "detector":  # Batch augmentations move and mix boxes without their relations.
             self.data_preprocessor.batch_augments = None
         if amp:
             use_mixed_precision(self, narrow_maps=not isinstance(self, DetectionTransformer))
+
+    @cached_property
+    def adapter(self) -> Adapter:
+        return adapter_for(self)
 
     def _frozen_modules(self) -> list[nn.Module]:
         if self.trains == "detector":
@@ -97,6 +107,29 @@ class RelationDetector(BaseDetector):
             super().init_weights()
         elif hasattr(part := getattr(self, self.trains), "init_weights"):
             part.init_weights()
+
+    def _load_from_state_dict(self, state_dict: dict, prefix: str, *others: Any) -> None:
+        """A neck that has become the first of a list keeps its trained weights."""
+        old, new = f"{prefix}neck.", f"{prefix}neck.0."
+        if (
+            self._dense_necks
+            and isinstance(self.neck, nn.Sequential)
+            and not any(n.startswith(new) for n in state_dict)
+        ):
+            for name in [name for name in state_dict if name.startswith(old) and not name[len(old)].isdigit()]:
+                state_dict[new + name.removeprefix(old)] = state_dict.pop(name)
+        super()._load_from_state_dict(state_dict, prefix, *others)
+
+    @contextmanager
+    def seeing(self, inputs: Tensor, samples: SampleList) -> Iterator[None]:
+        """Tells dense relation necks where the padding is, which mmdet does not tell a neck."""
+        for neck in self._dense_necks:
+            neck.shapes = inputs.shape[2:], torch.tensor([s.img_shape[:2] for s in samples], device=inputs.device)
+        try:
+            yield
+        finally:
+            for neck in self._dense_necks:
+                neck.shapes = None
 
     def loss(self, batch_inputs: Tensor, batch_data_samples: SampleList) -> dict:
         if self.trains == "detector":
@@ -122,7 +155,8 @@ class RelationDetector(BaseDetector):
                 "Only RelationRoIHead trains learned NMS jointly. Train the detector alone, and then "
                 "`mmrel train learned-nms --detector CHECKPOINT`."
             )
-        losses = super().loss(inputs, samples)
+        with self.seeing(inputs, samples):
+            losses = super().loss(inputs, samples)
         candidates = [sample.pop("candidates") for sample in samples if "candidates" in sample]
         if self.post_processor is not None:
             losses |= self.post_processor.loss(Detections.batch(candidates), samples)
@@ -131,9 +165,10 @@ class RelationDetector(BaseDetector):
     def predict(self, batch_inputs: Tensor, batch_data_samples: SampleList, rescale: bool = True) -> SampleList:
         """Sets `pred_instances` and, with a relation head, `pred_relations`."""
         samples = batch_data_samples
-        if self.post_processor is None and self.relation_head is None:
-            return super().predict(batch_inputs, samples, rescale=rescale)
-        maps = self.extract_feat(batch_inputs)
+        with self.seeing(batch_inputs, samples):
+            if self.post_processor is None and self.relation_head is None:
+                return super().predict(batch_inputs, samples, rescale=rescale)
+            maps = self.extract_feat(batch_inputs)
         given = "given_instances" in samples[0]
         found = self.adapter.describe(maps, _given_instances(samples)) if given else self.detect(maps, samples)
         counts = found.counts(len(samples))
@@ -147,10 +182,15 @@ class RelationDetector(BaseDetector):
     def detect(self, maps: Sequence[Tensor], samples: SampleList) -> Detections:
         """The detections after duplicate removal, learned or the detector's own."""
         if self.post_processor is not None:
-            candidates = self.adapter.candidates(maps, samples, self.post_processor.candidate_thr)
-            return self.post_processor.predict(candidates)
+            found = self.post_processor.predict(self.shortlist(maps, samples), shortlisted=True)
+            return found.clipped([sample.img_shape for sample in samples])
         candidates = self.adapter.candidates(maps, samples, self.adapter.own_min_score)
         return self.adapter.suppress(candidates, len(samples))
+
+    def shortlist(self, maps: Sequence[Tensor], samples: SampleList) -> Detections:
+        """The candidates that learned NMS looks at."""
+        assert self.post_processor is not None
+        return self.adapter.candidates(maps, samples, self.post_processor.candidate_thr, self.post_processor.shortlist)
 
     def worth_pairing(self, found: Detections) -> Tensor:
         """Rows of `found`."""

@@ -1,43 +1,20 @@
 """The object relation module of Hu et al. 2018."""
 
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import torch
 from mmdet.registry import MODELS
 from torch import Tensor, nn
 
 from mmrel.errors import MMRelError
+from mmrel.models.layers.geometry import SinusoidalGeometry, UnaryGeometry
 from mmrel.models.layers.linear import Linear, init_as_published
-from mmrel.ops.attention import PairWeights, relation_attention
-from mmrel.ops.box_pairs import NUM_WAVES, BoxPairs, geometric_weights, size_rotation
+from mmrel.ops.attention import PairWeights, attention_weights, relation_attention
+from mmrel.ops.box_pairs import BoxPairs
 
-
-@MODELS.register_module()
-class SinusoidalGeometry(nn.Linear):
-    """The paper's pair bias: a linear layer on 64 sines and cosines of the two boxes' offset and size ratio.
-
-    A module that replaces it takes `num_heads` and has `pair_weights`.
-
-    Args:
-        local: start with heads that look only at nearby boxes, from about a width away down to nearly the same centre.
-            The paper starts at random, which takes far more steps to learn what overlap is.
-        fused: on a GPU, use the Triton kernel that computes the geometry inside the attention.
-    """
-
-    def __init__(self, num_heads: int, local: bool = False, fused: bool = False) -> None:
-        super().__init__(64, num_heads)
-        self.fused = fused
-        init_as_published(self)
-        if local:  # The slowest sine of ln(offset) rises steadily, so G = −sin x − sin y − c falls to 0 with distance.
-            with torch.no_grad():
-                self.weight.zero_().view(num_heads, 4, 2, NUM_WAVES)[:, :2, 0, -1] = -1
-                self.bias.copy_(-torch.linspace(0.1, 1, num_heads))
-
-    def pair_weights(self) -> PairWeights:
-        """The function that the attention calls on each tile of one forward pass."""
-        with torch.autocast(self.weight.device.type, enabled=False):
-            rotation = size_rotation(self.weight)
-        return partial(geometric_weights, weight=self.weight, bias=self.bias, rotation=rotation)
+_OFFSET_GAIN = 8.0  # A few small inputs must keep up with hundreds of features.
 
 
 @MODELS.register_module()
@@ -49,6 +26,8 @@ class RelationAttention(nn.Module):
         num_heads: must divide both channel counts.
         key_channels: of the queries and keys, over all heads. Defaults to `in_channels`.
         geometry: the pair bias, as a registered name or a config. None attends by appearance alone.
+        offsets: each head also reports where the boxes that it attends to lie, relative to the object's own.
+        zero_start: start `value` at zero, so that the module adds nothing until it is trained.
     """
 
     def __init__(
@@ -57,6 +36,8 @@ class RelationAttention(nn.Module):
         num_heads: int,
         key_channels: int | None = None,
         geometry: str | dict | None = "SinusoidalGeometry",
+        offsets: bool = False,
+        zero_start: bool = False,
     ) -> None:
         super().__init__()
         key_channels = key_channels or in_channels
@@ -67,6 +48,10 @@ class RelationAttention(nn.Module):
         self.key = Linear(in_channels, key_channels)
         self.value = Linear(in_channels, in_channels)
         init_as_published(self.query, self.key, self.value)
+        if zero_start:
+            nn.init.zeros_(self.value.weight)
+        self.offsets = nn.Parameter(torch.zeros(4 * num_heads, in_channels)) if offsets else None
+        self._record: list[tuple[BoxPairs, Tensor]] | None = None
         if isinstance(geometry, str):
             geometry = dict(type=geometry)
         self.geometry = MODELS.build(geometry, default_args=dict(num_heads=num_heads)) if geometry else None
@@ -81,23 +66,53 @@ class RelationAttention(nn.Module):
         """
         if neighbours is None:
             return self.attend(feats[None], feats[None], BoxPairs(boxes[None], boxes[None]))[0]
-        pairs = BoxPairs(boxes[:, None], boxes[neighbours])
+        feats, pairs = self._placed(feats, boxes), BoxPairs(boxes[:, None], boxes[neighbours])
         keys, values = self.key(feats)[neighbours], self.value(feats)[neighbours]
-        return self._mix(self.query(feats)[:, None], keys, values, pairs)[:, 0]
+        return self.mix(self.query(feats)[:, None], keys, values, pairs)[:, 0]
 
     def attend(self, feats: Tensor, key_feats: Tensor, pairs: BoxPairs) -> Tensor:
         """R(f) [B, N, C] for B separate sets, with keys [B, M, C] that may differ from the queries."""
-        return self._mix(self.query(feats), self.key(key_feats), self.value(key_feats), pairs)
+        feats, key_feats = self._placed(feats, pairs.queries), self._placed(key_feats, pairs.keys)
+        return self.mix(self.query(feats), self.key(key_feats), self.value(key_feats), pairs)
 
-    def _mix(self, query: Tensor, key: Tensor, value: Tensor, pairs: BoxPairs) -> Tensor:
+    @contextmanager
+    def recording(self) -> Iterator[list[tuple[BoxPairs, Tensor]]]:
+        """Gives a list to which each call adds its boxes and its attention weights [B, H, N, M]."""
+        self._record = []
+        try:
+            yield self._record
+        finally:
+            self._record = None
+
+    def mix(
+        self, query: Tensor, key: Tensor, value: Tensor, pairs: BoxPairs, weigh: PairWeights | None = None
+    ) -> Tensor:
+        """`attend` after its three linear layers. `weigh` stands in for the module's own pair weights."""
         query, key, value = (x.unflatten(2, (self.num_heads, -1)) for x in (query, key, value))
-        if isinstance(self.geometry, SinusoidalGeometry) and self.geometry.fused and query.is_cuda and pairs.count:
-            from mmrel.ops.fused_attention import (
-                fused_relation_attention,
-            )  # Triton comes only with GPU builds of torch.
+        geometry: Any = self.geometry
+        fused = isinstance(geometry, SinusoidalGeometry) and geometry.fused and query.is_cuda and pairs.count
+        if weigh is None and geometry is not None:
+            weigh = geometry.pair_weights()
+        if self._record is not None:
+            self._record.append((pairs, attention_weights(query, key, pairs, weigh)))
+        if self.offsets is not None:
+            return self._mix_with_offsets(query, key, value, pairs, weigh)
+        if fused:
+            from mmrel.ops import fused_attention  # Triton comes only with GPU builds of torch.
 
-            return fused_relation_attention(query, key, value, pairs, self.geometry.weight, self.geometry.bias).flatten(
-                2
-            )
-        weigh = None if self.geometry is None else self.geometry.pair_weights()
+            return fused_attention.fused_relation_attention(query, key, value, pairs, *geometry.parameters()).flatten(2)
         return relation_attention(query, key, value, pairs, weigh).flatten(2)
+
+    def _mix_with_offsets(
+        self, query: Tensor, key: Tensor, value: Tensor, pairs: BoxPairs, weigh: PairWeights | None
+    ) -> Tensor:
+        """The keys' boxes ride along as four more values of each head, so all is mixed in their precision."""
+        assert self.offsets is not None
+        boxes, own = pairs.keys[:, :, None].expand(-1, -1, self.num_heads, -1), pairs.queries[:, :, None]
+        query, key, value = (x.to(boxes.dtype) for x in (query, key, torch.cat([value.to(boxes.dtype), boxes], dim=3)))
+        mixed = relation_attention(query, key, value, pairs, weigh)
+        sides = (mixed[..., -4:] - own) / (own[..., 2:] - own[..., :2]).clamp(min=1).repeat(1, 1, 1, 2)
+        return mixed[..., :-4].flatten(2) + _OFFSET_GAIN * (2 * sides).tanh().flatten(2) @ self.offsets
+
+    def _placed(self, feats: Tensor, boxes: Tensor) -> Tensor:
+        return self.geometry(feats, boxes) if isinstance(self.geometry, UnaryGeometry) else feats

@@ -1,1 +1,4 @@
+from mmrel.models.necks.dense_neck import DenseRelationNeck
 from mmrel.models.necks.relation_neck import RelationNeck
+from mmrel.models.necks.residual_neck import ResidualNeck
+from mmrel.models.necks.single_scale import SingleScaleNeck, SingleScaleRPNHead

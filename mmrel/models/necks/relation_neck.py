@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from mmdet.registry import MODELS
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from mmrel.models.layers import RelationAttention
 from mmrel.ops.box_pairs import BoxPairs
@@ -16,7 +17,9 @@ class RelationNeck(nn.Module):
     Args:
         in_channels: the width of the head's layers. The RoI head sets it.
         depths: the number of modules after each layer.
-        num_heads, geometry: see `RelationAttention`.
+        num_heads, geometry, offsets: see `RelationAttention`.
+        normalise: the modules read their input through a layer norm.
+        zero_start: the neck changes nothing until it is trained. The paper starts at random.
     """
 
     def __init__(
@@ -25,11 +28,14 @@ class RelationNeck(nn.Module):
         depths: Sequence[int] = (1, 1),
         num_heads: int = 16,
         geometry: str | dict | None = "SinusoidalGeometry",
+        offsets: bool = False,
+        normalise: bool = False,
+        zero_start: bool = True,
     ) -> None:
         super().__init__()
+        self.normalise, options = normalise, (None, geometry, offsets, zero_start)
         self.stages = nn.ModuleList(
-            nn.ModuleList(RelationAttention(in_channels, num_heads, geometry=geometry) for _ in range(depth))
-            for depth in depths
+            nn.ModuleList(RelationAttention(in_channels, num_heads, *options) for _ in range(depth)) for depth in depths
         )
 
     def forward(self, feats: Tensor, pairs: BoxPairs, stage: int) -> Tensor:
@@ -40,5 +46,6 @@ class RelationNeck(nn.Module):
             stage: which of the head's layers made `feats`.
         """
         for module in self.stages[stage].children():
-            feats = feats + module.attend(feats, feats[:, : pairs.keys.shape[1]], pairs)  # type: ignore[operator]
+            seen = F.layer_norm(feats, feats.shape[2:]) if self.normalise else feats
+            feats = feats + module.attend(seen, seen[:, : pairs.keys.shape[1]], pairs)  # type: ignore[operator]
         return feats

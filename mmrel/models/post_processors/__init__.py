@@ -1,1 +1,3 @@
 from mmrel.models.post_processors.learned_nms import LearnedNMS
+from mmrel.models.post_processors.neighbour_rescorer import NeighbourRescorer
+from mmrel.models.post_processors.rank_rescorer import RankRescorer

@@ -1,6 +1,6 @@
 """Lays candidates out as one ranked list for each class of each image."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -19,33 +19,35 @@ class ClassLists:
     Attributes:
         rows: [L, K], indices of candidates by falling score.
         valid: [L, K], False for padding.
-        images, labels: [L].
+        images: [L].
     """
 
     rows: Tensor
     valid: Tensor
     images: Tensor
-    labels: Tensor
 
-    def by_length(self) -> Iterator[tuple[Tensor, Tensor | None]]:
-        """`rows` and `valid` (None without padding) for runs of lists of similar length, cut to that length.
+    def by_length(self, most_lists: Callable[[int], int]) -> Iterator[tuple[tuple[slice, slice], bool]]:
+        """Runs of lists of similar length, cut to that length, and whether they have padding.
 
         Attention costs the square of the length, and most classes have few candidates.
+
+        Args:
+            most_lists: how many lists of a length a run may have.
         """
         lengths, start = self.valid.sum(1).tolist(), 0
         for end in range(1, len(lengths) + 1):
-            if end == len(lengths) or (lengths[start] > _SHORT and 2 * lengths[end] < lengths[start]):
-                where = slice(start, end), slice(lengths[start])
-                yield self.rows[where], self.valid[where] if lengths[end - 1] < lengths[start] else None
+            longest = lengths[start]
+            if end == len(lengths) or end - start == most_lists(longest) or longest > max(_SHORT, 2 * lengths[end]):
+                yield (slice(start, end), slice(longest)), lengths[end - 1] < longest
                 start = end
 
 
 @torch.no_grad()
-def class_lists(candidates: Detections, limit: int, min_score: float, min_best_score: float = 0.0) -> ClassLists:
-    """The `limit` best candidates above `min_score`, for each class whose best reaches `min_best_score`."""
-    scores, groups = candidates.scores, candidates.images * candidates.num_classes + candidates.labels
-    wanted = torch.isin(groups, groups[scores >= min_best_score].unique()) & (scores > min_score)
-    rows = wanted.nonzero()[:, 0]
+def class_lists(candidates: Detections, limit: int, min_best_score: float = 0.0) -> ClassLists:
+    """The `limit` best candidates of each class whose best reaches `min_best_score`."""
+    scores, labels = candidates.scores, candidates.labels
+    groups = candidates.images * (labels.max() + 1 if len(labels) else 1) + labels
+    rows = torch.isin(groups, groups[scores >= min_best_score].unique()).nonzero()[:, 0]
     order, ranks = rank_within(groups[rows], scores[rows])
     rows, ranks = rows[order][ranks < limit], ranks[ranks < limit]
     best = rows[ranks == 0]
@@ -53,4 +55,4 @@ def class_lists(candidates: Detections, limit: int, min_score: float, min_best_s
     table[(ranks == 0).cumsum(0) - 1, ranks] = rows
     longest_first = (table >= 0).sum(1).argsort(descending=True, stable=True)
     table, best = table[longest_first], best[longest_first]
-    return ClassLists(table.clamp(min=0), table >= 0, candidates.images[best], candidates.labels[best])
+    return ClassLists(table.clamp(min=0), table >= 0, candidates.images[best])

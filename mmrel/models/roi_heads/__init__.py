@@ -1,2 +1,4 @@
-from mmrel.models.roi_heads.relation_roi_head import RelationRoIHead
+from mmrel.models.roi_heads.cascade_roi_head import RelationCascadeRoIHead
+from mmrel.models.roi_heads.paper_pooling import PaperRoIExtractor
+from mmrel.models.roi_heads.relation_roi_head import GlobalFeatureRoIHead, RelationRoIHead
 from mmrel.models.roi_heads.roi_extractor import FastRoIExtractor

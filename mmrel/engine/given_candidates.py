@@ -1,0 +1,58 @@
+"""Training learned NMS from a file of candidates, in place of a detector."""
+
+import numpy as np
+from mmdet.evaluation.functional import bbox_overlaps
+from mmengine.config import Config, ConfigDict
+
+from mmrel.engine.checkpoints import TrainedModel
+from mmrel.errors import MMRelError
+from mmrel.evaluation.boxes import hits
+from mmrel.formats.annotations import Scene
+from mmrel.formats.candidates import read_candidates
+from mmrel.formats.folder import open_folder
+
+_SAMPLED_IMAGES, _SAMPLED_BOXES = 200, 500
+_DUPLICATE_IOU = 0.75  # Above the loosest threshold that detectors ship with, YOLO's 0.7.
+
+
+def candidates_as_detector(cfg: Config) -> TrainedModel:
+    folder = open_folder(cfg.data)
+    test_cfg = dict(nms=dict(type="nms", iou_threshold=0.5), max_per_img=100)
+    model = ConfigDict(
+        type="RelationDetector", base="GivenCandidates", num_classes=len(folder.classes), test_cfg=test_cfg
+    )
+    pipeline = [dict(type="LoadNoImage"), dict(type="PackDetInputs")]
+    return TrainedModel(", ".join(cfg.candidates), model, pipeline, {}, folder.classes, [], cfg.data)
+
+
+def check_candidates(cfg: Config) -> list[str]:
+    """Refuses candidates that do not fit the data, and returns what else the user should know."""
+    folder, source = open_folder(cfg.data), ", ".join(cfg.candidates)
+    pairs = []
+    for split, scenes in read_candidates(cfg.candidates, folder).items():
+        truths = folder.split(split).without_relations().renamed(folder.classes, []).scenes
+        filled = [(truth, _best(scene)) for truth, scene in zip(truths, scenes) if len(scene.boxes)]
+        if len(filled) < len(scenes) / 2:
+            raise MMRelError(f"{source}: covers only {len(filled)} of the {len(scenes)} images in {split}. Give all.")
+        pairs += filled[:_SAMPLED_IMAGES]
+    found, objects = sum(hits(*pair)[1].sum() for pair in pairs), sum(len(truth.boxes) for truth, _ in pairs)
+    if found < 0.05 * objects:
+        raise MMRelError(
+            f"{source}: its boxes find only {found} of {objects} objects. Check that bbox is [x, y, width, height] in "
+            "the image's own pixels, and that image_id and category_id are those of the annotations."
+        )
+    if np.concatenate([_has_duplicate(scene) for _, scene in pairs]).mean() >= 0.005:
+        return []
+    return [
+        f"{source}: hardly any two boxes of a class overlap by more than {_DUPLICATE_IOU}, so they have been "
+        "through NMS already, and learned NMS has little to choose from. Export the boxes before NMS."
+    ]
+
+
+def _best(scene: Scene) -> Scene:
+    return scene.keep_boxes((-scene.scores).argsort().argsort() < _SAMPLED_BOXES)
+
+
+def _has_duplicate(scene: Scene) -> np.ndarray:
+    overlaps = bbox_overlaps(scene.boxes, scene.boxes) * (scene.labels[:, None] == scene.labels)
+    return (np.triu(overlaps, 1) > _DUPLICATE_IOU).any(0)

@@ -1,0 +1,31 @@
+"""NMS and Soft-NMS within groups, such as the classes of each image."""
+
+import torch
+import torchvision
+from torch import Tensor
+
+from mmrel.errors import MMRelError
+from mmrel.ops.soft_nms import soft_nms
+
+
+def _apart(boxes: Tensor, groups: Tensor) -> Tensor:
+    """Moved so that no two groups overlap. In float32, the 1,000th group would lose its fractions of a pixel."""
+    return boxes.double() + groups[:, None] * (boxes.max() - boxes.min() + 1).double() if len(boxes) else boxes.double()
+
+
+@torch.no_grad()
+def grouped_nms(boxes: Tensor, scores: Tensor, groups: Tensor, iou_threshold: float) -> Tensor:
+    """The rows that survive, best first."""
+    return torchvision.ops.nms(_apart(boxes, groups), scores.double(), iou_threshold)
+
+
+def suppress(boxes: Tensor, scores: Tensor, groups: Tensor, settings: dict, limit: int) -> tuple[Tensor, Tensor]:
+    """The best `limit` rows and their scores. `settings` is an mmdet config's `nms`, with mmcv's defaults."""
+    if settings.get("type") == "nms" and "iou_threshold" in settings:
+        rows = grouped_nms(boxes, scores, groups, settings["iou_threshold"])[:limit]
+        return rows, scores[rows]
+    soft = dict(type=None, method="linear", iou_threshold=0.3, sigma=0.5, min_score=1e-3)
+    if settings.get("type") != "soft_nms" or settings.keys() - soft.keys():
+        raise MMRelError(f"{settings} is neither type='nms' with an iou_threshold, nor type='soft_nms' with its keys.")
+    _, *options = (soft | settings).values()
+    return soft_nms(_apart(boxes, groups), scores, *options, limit)  # type: ignore[call-arg, arg-type]
