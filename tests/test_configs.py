@@ -1,15 +1,105 @@
+"""Every packaged config builds, takes a training step and predicts. `pytest -m slow` runs the heavy ones."""
+
 import pytest
-from mmdet.registry import MODELS
+import torch
+from mmdet.registry import MODELS, PARAM_SCHEDULERS
+from mmdet.structures.mask import BitmapMasks
+from mmengine.optim import build_optim_wrapper
 
 from mmrel.apis import predict, train
-from mmrel.engine.configs import load_config
-from tests.helpers import TINY
+from mmrel.engine.configs import load_config, nested_dicts, set_label_counts, wrapped
+from mmrel.engine.stages import stages_of
+from mmrel.engine.study import load_study
+from mmrel.engine.vetting import vetted
+from mmrel.packaged_configs import CONFIG_ROOT, packaged_configs, packaged_studies
+from tests.helpers import TINY, random_boxes, sample_of
+
+HEAVY_IN_CI = (
+    "relation-rcnn_r50-dcn_learned-nms_16e_coco",
+    "relation-cascade-rcnn_r50_fpn_1x_coco",
+    "rtmdet_tiny_relation_300e_coco",
+)
+CONFIGS = [
+    pytest.param(name, marks=[pytest.mark.slow] * (name.endswith("_coco") and name not in HEAVY_IN_CI))
+    for name in packaged_configs()
+    if "drnet" not in name  # They need relations, and are trained below and in conftest.py.
+]
+ROWS = [name for name, path in packaged_configs().items() if "ablations" in path.parts]
+
+
+def step_and_predict(cfg):
+    if "backbone" not in cfg.model:  # It is meant for --detector.
+        cfg.model = load_config("faster-rcnn_r18_small").model | cfg.model
+    model_cfg = vetted(wrapped(cfg.model).to_dict(), "")  # As a checkpoint would hand it back, with nothing to fetch.
+    set_label_counts(model_cfg, "abc", "")
+    for part in nested_dicts(model_cfg):
+        part.update({"max_per_img": 8} if "nms_pre" in part else {})
+        part.update({"type": "BN"} if part.get("type") == "SyncBN" else {})
+    samples = [sample_of(random_boxes(3, size=60), [0, 1, 2], size=96) for _ in range(2)]
+    for sample in samples if "mask_head" in model_cfg.get("roi_head", {}) else ():
+        sample.gt_instances.masks = BitmapMasks(torch.ones(3, 96, 96).numpy(), 96, 96)
+    inputs = torch.randn(2, 3, 96, 96)
+
+    for stage in (stages := stages_of(cfg)):
+        later = {"post_processor": None} if stage == "detector" and "post_processor" in stages else {}
+        model = MODELS.build(model_cfg | later | dict(trains=stage)).train()
+        optimiser = build_optim_wrapper(model, cfg.optim_wrapper)
+        before = torch.cat([p.detach().flatten()[:50] for p in model.parameters()])
+        optimiser.update_params(model.parse_losses(model.loss(inputs, samples))[0])
+        after = torch.cat([p.detach().flatten()[:50] for p in model.parameters()])
+        assert after.isfinite().all() and not torch.equal(before, after)
+    with torch.no_grad():
+        found = model.eval().predict(inputs, samples)[0].pred_instances
+    assert found.bboxes.shape == (len(found), 4) and found.scores.isfinite().all()
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_a_config_steps_and_predicts(name):
+    step_and_predict(load_config(name))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ROWS)
+def test_an_ablation_runs_on_the_papers_model(name):
+    on_a_frozen_detector = name.startswith(("nms-inputs", "nms-thresholds"))
+    base = f"{'faster' if on_a_frozen_detector else 'relation'}-rcnn_r50-dc5_learned-nms_16e_coco"
+    cfg = load_config(name, "fcos_r18-frozen_small" if name.startswith("dense") else base)
+    assert name.startswith("dense") or cfg.model.backbone.depth == 50
+    step_and_predict(cfg)
+
+
+def test_no_two_configs_share_a_name_and_every_row_is_in_a_study():
+    files = [path for path in CONFIG_ROOT.rglob("*.py") if path.name != "study.py" and "_base_" not in path.parts]
+    assert len(files) == len(packaged_configs())
+    studied = {row.config.stem for name in packaged_studies() for row in load_study(name).rows.values() if row.config}
+    assert set(ROWS) <= studied
+
+
+def count(module):
+    return sum(p.numel() for p in module.parameters())
 
 
 def test_the_r50_config_has_the_papers_modules():
     model = MODELS.build(load_config("relation-rcnn_r50_fpn_1x_coco").model)
-    sizes = [sum(p.numel() for p in part.parameters()) for part in (model.roi_head.neck, model.post_processor)]
-    assert sizes == [2 * 3_149_840, 544_789]
+    assert [count(model.roi_head.neck), count(model.post_processor)] == [2 * 3_149_840, 544_789]
+
+
+@pytest.mark.parametrize("control", ["capacity-residual", "capacity-wide"])
+def test_the_controls_add_as_many_parameters_as_the_papers_neck(control):
+    plain, relation, other = (
+        count(MODELS.build(load_config(name).model.roi_head)) for name in ("capacity-plain", "capacity-paper", control)
+    )
+    assert other - plain == pytest.approx(relation - plain, rel=0.01)
+
+
+def test_the_papers_rate_falls_to_a_tenth_after_two_thirds():
+    cfg, rates = load_config("faster-rcnn_r101-dc5_nms_16e_coco"), []
+    optimiser = build_optim_wrapper(torch.nn.Linear(1, 1), cfg.optim_wrapper)
+    schedule = PARAM_SCHEDULERS.build(cfg.param_scheduler[0], default_args=dict(optimizer=optimiser, epoch_length=3))
+    for _ in range(3 * cfg.train_cfg.max_epochs):
+        rates += optimiser.get_lr()["lr"]
+        optimiser.step(), schedule.step()
+    assert rates == pytest.approx([0.002] * 32 + [0.0002] * 16)
 
 
 def test_the_papers_drnet_trains_and_gives_each_pair_one_distribution(drnet, scenes, tmp_path):

@@ -1,0 +1,1 @@
+_base_ = "../../any_detector/fcos_r18_small.py"

@@ -1,0 +1,2 @@
+_base_ = "../../small/relation-rcnn_r18_small.py"
+model = dict(roi_head=dict(neck=dict(geometry="SinusoidalGeometry", offsets=False)))

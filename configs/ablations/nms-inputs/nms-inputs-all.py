@@ -1,0 +1,1 @@
+_base_ = "../../relation_networks/learned-nms-paper.py"

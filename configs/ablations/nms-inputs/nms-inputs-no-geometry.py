@@ -1,0 +1,2 @@
+_base_ = "../../relation_networks/learned-nms-paper.py"
+model = dict(post_processor=dict(rescorer=dict(geometry=None)))

@@ -1,0 +1,2 @@
+_base_ = "./faster-rcnn_r50-dcn_learned-nms_16e_coco.py"
+model = dict(backbone=dict(depth=101, init_cfg=dict(checkpoint="open-mmlab://detectron2/resnet101_caffe")))

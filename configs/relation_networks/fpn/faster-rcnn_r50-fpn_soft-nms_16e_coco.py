@@ -1,0 +1,2 @@
+_base_ = "./faster-rcnn_r50-fpn_nms_16e_coco.py"
+model = dict(test_cfg=dict(rcnn=dict(nms=_base_.paper.soft_nms)))

@@ -1,0 +1,3 @@
+_base_ = "./relation-cascade-rcnn_r50_fpn_soft-nms_1x_coco.py"
+model = dict(post_processor=_base_.paper.learned_nms_fpn)
+stages = _base_.paper.frozen_stages

@@ -1,0 +1,8 @@
+_base_ = ["mmdet::mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py", "../../_base_/plug_in.py", "../../_base_/paper_parts.py"]
+model = dict(
+    type="RelationDetector",
+    base="MaskRCNN",
+    roi_head=dict(type="RelationRoIHead", neck=_base_.paper.neck, bbox_head=dict(reg_class_agnostic=True)),
+    train_cfg=dict(rcnn=dict(sampler=None, num_hard=512)),
+    test_cfg=dict(rcnn=dict(nms=_base_.paper.soft_nms)),
+)
