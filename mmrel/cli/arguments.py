@@ -1,8 +1,10 @@
 """Arguments that several commands share."""
 
 import argparse
+import json
 
 from mmrel.errors import MMRelError
+from mmrel.evaluation.protocols import TASKS
 
 
 def add_amp(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +22,7 @@ def add_candidates(parser: argparse.ArgumentParser) -> None:
 
 def add_run_arguments(parser: argparse.ArgumentParser, needs_data: bool = False) -> None:
     parser.add_argument(
-        "--data", required=needs_data, metavar="DIR", help="a folder of COCO json or Pascal VOC xml, with its images"
+        "--data", required=needs_data, metavar="DIR", help="a data set's folder, with annotations and images"
     )
     parser.add_argument("--work-dir", metavar="DIR", help="where logs and results go")
     add_amp(parser)
@@ -29,6 +31,28 @@ def add_run_arguments(parser: argparse.ArgumentParser, needs_data: bool = False)
     )
     parser.add_argument("--launcher", choices=["none", "pytorch", "slurm", "mpi"], help="set by tools/dist_*.sh")
     parser.add_argument("--local_rank", "--local-rank", help=argparse.SUPPRESS)  # mmdet's tools take it.
+
+
+def add_scoring_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--task", choices=TASKS, help="default: relations on detected boxes")
+    parser.add_argument("--k", type=_at_least_1, help="how many predicates a pair may contribute; default: all")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def _at_least_1(text: str) -> int:
+    if not text.isdigit() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"is a whole number of at least 1, not {text}")
+    return int(text)
+
+
+def print_metrics(results: dict, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(results))
+        return
+    width = max(map(len, results))
+    for key, value in results.items():
+        shown = f"{100 * value:.1f}" if isinstance(value, float) else "all" if value is None else value
+        print(f"{key:<{width}}{shown:>14}")
 
 
 def config_options(args: argparse.Namespace) -> dict:

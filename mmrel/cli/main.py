@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Sequence
 
 import mmrel
-from mmrel.cli import ablate, explain, inspect, predict, quickstart, test, train
+from mmrel.cli import ablate, convert, evaluate, explain, inspect, predict, quickstart, test, train
 from mmrel.errors import MMRelError
 
 COMMANDS = {
@@ -17,7 +17,9 @@ COMMANDS = {
     "test": test,
     "predict": predict,
     "explain": explain,
+    "evaluate": evaluate,
     "inspect": inspect,
+    "convert": convert,
     "ablate": ablate,
     "quickstart": quickstart,
 }

@@ -1,14 +1,12 @@
 """Score a checkpoint on a data set."""
 
 import argparse
-import json
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from mmrel.cli.arguments import add_candidates, add_run_arguments, config_options
+from mmrel.cli.arguments import add_candidates, add_run_arguments, add_scoring_arguments, config_options, print_metrics
 from mmrel.errors import MMRelError
-from mmrel.evaluation.protocols import TASKS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,9 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run_arguments(parser)
     add_candidates(parser)
     parser.add_argument("--split", help="default: test if the data has one, else val")
-    parser.add_argument("--task", choices=TASKS, help="default: sgdet, relations on detected boxes")
-    parser.add_argument("--k", type=int, help="how many predicates a pair may contribute; default: all")
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    add_scoring_arguments(parser)
+    parser.add_argument("--classwise", action="store_true", help="add each class's and each predicate's own figures")
     parser.add_argument("--out", metavar="FILE.pkl", help="dump the predictions, as mmdet does")
     parser.add_argument("--show-dir", metavar="DIR", help="draw truth beside prediction into this folder")
     parser.add_argument("--show", action="store_true", help="show those pictures in a window")
@@ -27,8 +24,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.k is not None and args.k < 1:
-        raise MMRelError(f"--k is at least 1, not {args.k}.")
     if args.out and not args.out.endswith((".pkl", ".pickle")):
         raise MMRelError(f"--out {args.out}: must end in .pkl. For JSON, use `mmrel predict`.")
     with redirect_stdout(sys.stderr):
@@ -40,18 +35,15 @@ def run(args: argparse.Namespace) -> None:
         choices = dict(config=args.config, split=args.split, task=args.task, k=args.k, amp=args.amp)
         results = test(args.checkpoint, args.data, **choices, candidates=args.candidates, options=options)
     if is_main_process():
-        print(json.dumps(results) if args.json else _table(results))
+        print_metrics(results, args.json)
 
 
 def _output_options(args: argparse.Namespace) -> dict:
     options = {key: value for key, value in dict(work_dir=args.work_dir, dump_results=args.out).items() if value}
+    if args.classwise:
+        options["test_evaluator.classwise"] = True
     if args.show or args.show_dir:
         folder = args.show_dir and str(Path(args.show_dir).absolute())
         hook = dict(type="DetVisualizationHook", draw=True, show=args.show, wait_time=args.wait_time)
         options["default_hooks.visualization"] = hook | dict(test_out_dir=folder)
     return options
-
-
-def _table(results: dict) -> str:
-    cells = {key: f"{100 * value:.1f}" if isinstance(value, float) else value for key, value in results.items()}
-    return "\n".join(f"{key:<18}{'all' if value is None else value:>12}" for key, value in cells.items())

@@ -15,7 +15,8 @@ from mmrel.datasets.transforms import LoadRelations, refuse_unfollowable, walk
 from mmrel.errors import MMRelError
 from mmrel.formats.annotations import Annotations, Scene
 from mmrel.formats.candidates import read_candidates
-from mmrel.formats.folder import DataFolder, open_folder, split_in
+from mmrel.formats.folder import DataFolder, open_folder
+from mmrel.formats.reading import split_in
 from mmrel.structures import instances_of, relation_data
 
 
@@ -60,6 +61,8 @@ class SceneDataset(BaseDetDataset):
         annotations = annotations if names["predicates"] else annotations.without_relations()
         annotations = annotations.renamed(names["classes"], names["predicates"])
         self._metainfo.update(classes=tuple(annotations.classes), predicates=tuple(annotations.predicates))
+        if self.test_mode and annotations.predicates and (trained := folder.first_of("train", "trainval")):
+            self._metainfo.update(seen_triplets=folder.split(trained).triplet_names())
         if not annotations.scenes:
             raise MMRelError(f"{annotations.source}: lists no images.")
         needed = () if self.candidates else annotations.scenes

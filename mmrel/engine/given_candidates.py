@@ -1,12 +1,11 @@
 """Training learned NMS from a file of candidates, in place of a detector."""
 
 import numpy as np
-from mmdet.evaluation.functional import bbox_overlaps
 from mmengine.config import Config, ConfigDict
 
 from mmrel.engine.checkpoints import TrainedModel
 from mmrel.errors import MMRelError
-from mmrel.evaluation.boxes import hits
+from mmrel.evaluation.boxes import hits, overlaps_of
 from mmrel.formats.annotations import Scene
 from mmrel.formats.candidates import read_candidates
 from mmrel.formats.folder import open_folder
@@ -54,5 +53,4 @@ def _best(scene: Scene) -> Scene:
 
 
 def _has_duplicate(scene: Scene) -> np.ndarray:
-    overlaps = bbox_overlaps(scene.boxes, scene.boxes) * (scene.labels[:, None] == scene.labels)
-    return (np.triu(overlaps, 1) > _DUPLICATE_IOU).any(0)
+    return np.triu(overlaps_of(scene, scene), 1).max(0) > _DUPLICATE_IOU

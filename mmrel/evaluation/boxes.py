@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
-from mmdet.evaluation.functional import bbox_overlaps
+from pycocotools import mask
 
 from mmrel.formats.annotations import Annotations, Scene, detection_cap
 from mmrel.formats.coco import coco_document
@@ -33,13 +33,19 @@ def box_metrics(
     return metrics | ({} if cap == detection_cap(()) else {"max_detections": cap})
 
 
+def overlaps_of(first: Scene, second: Scene) -> np.ndarray:
+    """[N, M]: the IoU of boxes of one class. With a crowd in `second`, the share of the first box that it covers."""
+    a, b = (np.hstack([s.boxes[:, :2], s.boxes[:, 2:] - s.boxes[:, :2]]) for s in (first, second))
+    overlaps = np.reshape(mask.iou(a, b, second.crowd.astype(np.uint8)), (len(a), len(b)))
+    return overlaps * (first.labels[:, None] == second.labels)
+
+
 def hits(truth: Scene, predicted: Scene) -> tuple[np.ndarray, np.ndarray]:
     """The predictions' scores, and whether each found an object of its own. Misses inside a crowd are left out."""
-    same, order = predicted.labels[:, None] == truth.labels, np.argsort(-predicted.scores, kind="stable")
-    overlaps = bbox_overlaps(predicted.boxes, truth.boxes) * (same & ~truth.crowd)
+    overlaps, order = overlaps_of(predicted, truth), np.argsort(-predicted.scores, kind="stable")
+    in_crowd, overlaps = (overlaps[:, truth.crowd] >= _HIT_IOU).any(1), overlaps[:, ~truth.crowd]
     found = np.zeros(len(order), dtype=bool)
     for row in order[(overlaps[order] >= _HIT_IOU).any(1)]:
         if overlaps[row, best := overlaps[row].argmax()] >= _HIT_IOU:
             found[row], overlaps[:, best] = True, 0
-    in_crowd = (bbox_overlaps(predicted.boxes, truth.boxes, mode="iof") * (same & truth.crowd) >= _HIT_IOU).any(1)
     return predicted.scores[found | ~in_crowd], found[found | ~in_crowd]

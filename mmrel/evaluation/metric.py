@@ -9,7 +9,7 @@ from mmengine.evaluator import BaseMetric
 
 from mmrel.evaluation.boxes import box_metrics
 from mmrel.evaluation.protocols import SCORE_THR, find_task
-from mmrel.evaluation.triplets import match, summarise
+from mmrel.evaluation.triplets import match, summarise, unseen
 from mmrel.structures import scene_of
 
 
@@ -21,7 +21,7 @@ class SceneMetric(BaseMetric):
         task: one of `TASKS`. The data set's `given` must fit it; `mmrel test --task` sets both.
         k: how many predicates a pair may contribute. By default all.
         score_thr: where precision, recall and F1 are taken.
-        classwise: also give each class's AP, as `AP/NAME`.
+        classwise: also give each class's AP, as `AP/NAME`, and each predicate's figures.
     """
 
     default_prefix = ""
@@ -46,4 +46,8 @@ class SceneMetric(BaseMetric):
         metrics = (
             {} if self.task.given else box_metrics(truths, predictions, self.dataset_meta["classes"], self.classwise)
         )
-        return metrics | summarise([one for one in matches if one is not None], self.task)
+        if matches[0] is None:
+            return metrics
+        classes, predicates, seen = (self.dataset_meta.get(key) for key in ("classes", "predicates", "seen_triplets"))
+        novel = None if seen is None else [unseen(truth, classes, predicates, seen) for truth in truths]
+        return metrics | summarise(matches, self.task, novel=novel, predicates=predicates if self.classwise else ())

@@ -19,14 +19,17 @@ class Matches:
     Attributes:
         predicates: [G].
         ranks: [G], the place from 0 of the prediction that found each.
+        guesses, scores: [T], the predictions' predicates and scores, best first.
+        right: [T], whether each found an annotation of its own.
         num_confident: the predictions that reach the score threshold.
-        num_right: those among them that found an annotation of their own.
     """
 
     predicates: np.ndarray
     ranks: np.ndarray
+    guesses: np.ndarray
+    scores: np.ndarray
+    right: np.ndarray
     num_confident: int
-    num_right: int
 
 
 def _iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -72,24 +75,65 @@ def match(truth: Scene, predicted: Scene, task: Task, k: int | None, score_thr: 
             one_to_one[row] = last_used = rank
     confident = int((predicted.relation_scores >= score_thr).sum())
     found_at = one_to_one if task.protocol == "vrd" else by_any
-    return Matches(truth.relations[:, 1], found_at, confident, int((one_to_one < confident).sum()))
+    guesses, scores = predicted.relations[:, 1].astype(np.int32), predicted.relation_scores.astype(np.float32)
+    right = np.zeros(len(scores), dtype=bool)
+    right[one_to_one[one_to_one != _NEVER]] = True
+    return Matches(truth.relations[:, 1], found_at, guesses, scores, right, confident)
 
 
-def summarise(matches: Sequence[Matches], task: Task, tops: Sequence[int] = (20, 50, 100)) -> dict[str, float]:
-    """R@N, mR@N, precision, recall and F1. Empty if no image has a relation."""
+def unseen(truth: Scene, classes: Sequence[str], predicates: Sequence[str], seen: frozenset) -> np.ndarray:
+    """[G], for the annotations whose three names never occur together in training."""
+    return np.array([name not in seen for name in truth.triplet_names(classes, predicates)], dtype=bool)
+
+
+def _average_precisions(matches: Sequence[Matches], counts: dict[int, int]) -> list[float]:
+    """For each predicate, which has `counts` annotations: the area under its precision's envelope, as in VOC 2010."""
+    guesses, scores, right = (
+        np.concatenate([getattr(m, name) for m in matches]) for name in ("guesses", "scores", "right")
+    )
+    order = np.lexsort((-scores, guesses))
+    guesses, right, areas = guesses[order], right[order], []
+    for predicate, count in counts.items():
+        own = right[slice(*np.searchsorted(guesses, [predicate, predicate + 1]))]
+        precision = own.cumsum() / np.arange(1, len(own) + 1)
+        areas.append(float(np.maximum.accumulate(precision[::-1])[::-1][own].sum() / count))
+    return areas
+
+
+def summarise(
+    matches: Sequence[Matches],
+    task: Task,
+    tops: Sequence[int] = (20, 50, 100),
+    novel: Sequence[np.ndarray] | None = None,
+    predicates: Sequence[str] = (),
+) -> dict[str, float]:
+    """R@N, mR@N, precision, recall, F1 and AP. Empty if no image has a relation.
+
+    Args:
+        novel: for each image, what `unseen` gives, for zR@N.
+        predicates: the names, for each predicate's own figures.
+    """
     sizes = [len(one.ranks) for one in matches]
     if not sum(sizes):
         return {}
-    predicates, ranks = (np.concatenate([getattr(one, name) for one in matches]) for name in ("predicates", "ranks"))
+    kinds, ranks = (np.concatenate([getattr(one, name) for one in matches]) for name in ("predicates", "ranks"))
     # vrd pools all annotations; vg150 averages over images. Either is a weighted mean over annotations.
     units = np.repeat(np.arange(len(matches)) * (task.protocol == "vg150"), sizes)
 
     def recall(top: int, rows: np.ndarray) -> float:
         return float(np.average(ranks[rows] < top, weights=1 / np.bincount(units[rows])[units[rows]]))
 
-    by_predicate = [np.flatnonzero(predicates == predicate) for predicate in np.unique(predicates)]
+    by_predicate = {int(kind): np.flatnonzero(kinds == kind) for kind in np.unique(kinds)}
+    each = {f"R@{top}": [recall(top, rows) for rows in by_predicate.values()] for top in tops}
+    each["AP"] = _average_precisions(matches, {kind: len(rows) for kind, rows in by_predicate.items()})
     metrics = {f"R@{top}": recall(top, np.arange(len(ranks))) for top in tops}
-    metrics |= {f"mR@{top}": float(np.mean([recall(top, rows) for rows in by_predicate])) for top in tops}
-    right, confident = sum(one.num_right for one in matches), sum(one.num_confident for one in matches)
-    f1 = 2 * right / (confident + len(ranks))
-    return metrics | dict(precision=right / max(confident, 1), recall=right / len(ranks), F1=f1)
+    metrics |= {f"mR@{top}": float(np.mean(each[f"R@{top}"])) for top in tops}
+    if novel is not None and len(rows := np.flatnonzero(np.concatenate(novel))):
+        metrics |= {f"zR@{top}": recall(top, rows) for top in tops}
+    confident = sum(one.num_confident for one in matches)
+    right = sum(int(one.right[: one.num_confident].sum()) for one in matches)
+    metrics |= dict(precision=right / max(confident, 1), recall=right / len(ranks))
+    metrics |= dict(F1=2 * right / (confident + len(ranks)), AP=float(np.mean(each["AP"])))
+    for i, kind in enumerate(by_predicate if predicates else ()):
+        metrics |= {f"predicate/{predicates[kind]}/{name}": values[i] for name, values in each.items()}
+    return metrics

@@ -89,6 +89,10 @@ class Scene:
     def keep_relations(self, keep: np.ndarray) -> Scene:
         return replace(self, relations=self.relations[keep], relation_scores=self.relation_scores[keep])
 
+    def triplet_names(self, classes: Sequence[str], predicates: Sequence[str]) -> list[tuple[str, str, str]]:
+        names = [classes[label] for label in self.labels.tolist()]
+        return [(names[s], predicates[p], names[o]) for s, p, o in self.relations.tolist()]
+
     def confident(self, threshold: float) -> Scene:
         """The boxes and relations that score at least `threshold`. A kept relation keeps its boxes."""
         scene = self.keep_relations(self.relation_scores >= threshold)
@@ -118,6 +122,10 @@ class Annotations:
             relations[:, 1] = to_predicate[relations[:, 1]]
             scenes.append(replace(scene, labels=to_class[scene.labels], relations=relations))
         return replace(self, scenes=scenes, classes=list(classes), predicates=list(predicates))
+
+    def triplet_names(self) -> frozenset[tuple[str, str, str]]:
+        """Every combination of subject, predicate and object that occurs."""
+        return frozenset(name for scene in self.scenes for name in scene.triplet_names(self.classes, self.predicates))
 
     def without_relations(self) -> Annotations:
         return replace(self, scenes=[s.keep_relations(np.zeros(0, dtype=int)) for s in self.scenes], predicates=[])

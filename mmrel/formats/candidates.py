@@ -1,6 +1,5 @@
 """A detector's boxes before NMS, as a COCO results file that refers to a data set's images and classes."""
 
-import json
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,8 +10,8 @@ import numpy as np
 
 from mmrel.errors import MMRelError
 from mmrel.formats.annotations import Scene
-from mmrel.formats.coco import finite, plain_id
-from mmrel.formats.folder import DataFolder, split_in
+from mmrel.formats.folder import DataFolder
+from mmrel.formats.reading import blaming, finite, plain_id, read_json, split_in
 
 Place = tuple[str, int]  # A split, and an image in it.
 
@@ -42,10 +41,7 @@ def _read(paths: tuple[Path, ...], folder: DataFolder, state_of_files: tuple) ->
 
 
 def _read_file(path: Path, folder: DataFolder) -> dict[Place, list[tuple]]:
-    try:
-        rows = json.loads(path.read_bytes())
-    except (OSError, ValueError, RecursionError) as error:
-        raise MMRelError(f"{path}: cannot be read as JSON ({error}).") from error
+    rows = read_json(path)
     if not (isinstance(rows, list) and rows and all(isinstance(row, dict) for row in rows)):
         raise MMRelError(f"{path}: not a COCO results file, a list of rows with image_id, category_id, bbox and score.")
     splits = [split for split in folder.splits if split == split_in(path.stem)] or folder.splits
@@ -54,7 +50,7 @@ def _read_file(path: Path, folder: DataFolder) -> dict[Place, list[tuple]]:
     labels = {s: by_name | {k: by_name[name] for k, name in folder.split(s).class_ids.items()} for s in splits}
 
     found, number = defaultdict(list), 0
-    try:
+    with blaming(path, lambda: f"row {number}"):
         locate = _locator(rows, folder, splits)
         for number, row in enumerate(rows, 1):  # noqa: B007
             place, category = locate(row), plain_id(row["category_id"])
@@ -64,10 +60,6 @@ def _read_file(path: Path, folder: DataFolder) -> dict[Place, list[tuple]]:
             if not 0 <= score <= 1 or min(width, height) < 0:
                 raise ValueError("a score lies between 0 and 1, and a bbox is [x, y, width, height]")
             found[place].append((x, y, x + width, y + height, labels[place[0]][category], score))
-    except KeyError as error:
-        raise MMRelError(f"{path}: row {number} has no {error}.") from error
-    except (TypeError, ValueError, OverflowError) as error:
-        raise MMRelError(f"{path}: row {number} is wrong: {error}.") from error
     return found
 
 

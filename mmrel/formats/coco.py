@@ -1,9 +1,7 @@
 """COCO json, with relations in `rel_categories` and `rel_annotations`. This is mmrel's native file."""
 
 import json
-import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -13,6 +11,7 @@ import numpy as np
 from mmrel.errors import MMRelError
 from mmrel.files import replacing
 from mmrel.formats.annotations import Annotations, Scene, image_size
+from mmrel.formats.reading import blaming, finite, plain_id, read_json
 
 
 @dataclass
@@ -23,20 +22,21 @@ class _ImageRows:
     relations: list[tuple] = field(default_factory=list)
 
 
-def read_coco(path: Path, image_dirs: list[Path] | None = None) -> Annotations:
-    """Read `path`. Images are looked for in `image_dirs`, by default beside the file and in `images` there."""
-    try:
-        document = json.loads(path.read_bytes())
-    except (OSError, ValueError, RecursionError) as error:
-        raise MMRelError(f"{path}: cannot be read as JSON ({error}).") from error
+def read_coco(path: Path, image_dirs: list[Path] | None = None, needs_sizes: bool = True) -> Annotations:
+    """Read `path`. Images are looked for in `image_dirs`, by default beside the file and in `images` there.
+
+    Args:
+        needs_sizes: read from the images the sizes that the file lacks. Otherwise they are 0.
+    """
+    document = read_json(path)
     if not isinstance(document, dict) or not {"images", "categories"} <= document.keys():
         raise MMRelError(f"{path}: not a COCO file, which has the lists `images`, `annotations` and `categories`.")
-    return _Reader(path, document, image_dirs or [path.parent / "images", path.parent]).read()
+    return _Reader(path, document, image_dirs or [path.parent / "images", path.parent], needs_sizes).read()
 
 
 class _Reader:
-    def __init__(self, path: Path, document: dict, image_dirs: list[Path]) -> None:
-        self.path, self.document = path, document
+    def __init__(self, path: Path, document: dict, image_dirs: list[Path], needs_sizes: bool) -> None:
+        self.path, self.document, self.needs_sizes = path, document, needs_sizes
         self.image_dirs = [folder for folder in image_dirs if folder.is_dir()]
         self.images: dict[str, _ImageRows] = {}
         self.places: dict[tuple[str, str], int | None] = {}  # (image id, annotation id) → box; None if ambiguous
@@ -47,23 +47,14 @@ class _Reader:
         self._each("images", self._add_image)
         self._each("annotations", self._add_box)
         self._each("rel_annotations", self._add_relation)
-        with self._blaming(lambda: "`images`"):
+        with blaming(self.path, lambda: "`images`"):
             scenes = [self._scene(image_id, rows) for image_id, rows in self.images.items()]
         class_ids = {key: classes[label] for key, label in self.class_ids.items()}
         return Annotations(str(self.path), scenes, classes, predicates, class_ids=class_ids)
 
-    @contextmanager
-    def _blaming(self, place: Callable[[], str]) -> Iterator[None]:
-        try:
-            yield
-        except KeyError as error:
-            raise MMRelError(f"{self.path}: {place()} has no {error}. Add it, or remove the row.") from error
-        except (TypeError, ValueError, AttributeError, OverflowError) as error:
-            raise MMRelError(f"{self.path}: {place()} is wrong: {error}. Correct or remove it.") from error
-
     def _each(self, table: str, add: Callable[[dict], None]) -> None:
         done = 0
-        with self._blaming(lambda: f"row {done + 1} of `{table}`"):
+        with blaming(self.path, lambda: f"row {done + 1} of `{table}`"):
             for row in self.document.get(table) or []:
                 add(row)
                 done += 1
@@ -125,7 +116,7 @@ class _Reader:
         boxes, relations = np.array(rows.boxes).reshape(-1, 8), np.array(rows.relations).reshape(-1, 4)
         scene = Scene.of(
             name,
-            size if min(size) > 0 else image_size(path),
+            size if min(size) > 0 or not self.needs_sizes else image_size(path),
             boxes[:, :4],
             boxes[:, 4],
             relations[:, :3],
@@ -143,18 +134,6 @@ class _Reader:
         parts = ("/", *parts[1:]) if name.startswith("/") else parts
         options = (folder.joinpath(*parts[start:]) for start in range(len(parts)) for folder in self.image_dirs)
         return next((path for path in options if path.is_file()), self.image_dirs[0] / name)
-
-
-def plain_id(value: Any) -> str:
-    """7, 7.0 and "7" are one id."""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
-
-
-def finite(value: Any) -> float:
-    number = float(value)
-    if not math.isfinite(number):
-        raise ValueError(f"{value} is not a finite number")
-    return number
 
 
 def _find(table: dict[str, Any], row: dict, key: str, table_name: str) -> Any:

@@ -1,7 +1,5 @@
 """Finds the format and the splits of a data set's folder."""
 
-import re
-from collections.abc import Callable
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
@@ -9,16 +7,13 @@ from mmrel.errors import MMRelError
 from mmrel.formats.annotations import Annotations
 from mmrel.formats.cleaning import cleaned
 from mmrel.formats.coco import read_coco
+from mmrel.formats.open_images import open_images_splits
+from mmrel.formats.psg import psg_splits
+from mmrel.formats.reading import SPLITS, Readers, split_in
+from mmrel.formats.visual_genome import visual_genome_splits
 from mmrel.formats.voc import read_voc
+from mmrel.formats.vrd import vrd_splits
 
-Readers = dict[str, Callable[[], Annotations]]
-
-_SPLITS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-    "trainval": "trainval",
-}
 _OTHER_COCO_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
 
 
@@ -29,24 +24,31 @@ class DataFolder:
         if not root.exists():
             raise MMRelError(f"{root}: no such data set folder.")
         self.root = root
-        self._readers = _coco_splits(root) or _voc_splits(root)
+        finders = vrd_splits, visual_genome_splits, psg_splits, open_images_splits, _coco_splits, _voc_splits
+        self._readers = _in_usual_order(next(filter(None, (find(root) for find in finders)), {}))
         self._read: dict[str, Annotations] = {}
         if not self._readers:
             raise MMRelError(
-                f"{root}: holds no COCO json (such as train.json) and no Pascal VOC xml (such as Annotations/*.xml)."
+                f"{root}: holds no COCO json (such as train.json), no Pascal VOC xml (such as Annotations/*.xml), "
+                "and no other layout that docs/data.md lists."
             )
 
     @property
     def splits(self) -> list[str]:
         return list(self._readers)
 
-    def split(self, name: str) -> Annotations:
+    def as_written(self, name: str) -> Annotations:
         """One split, with the labels as its own file numbers them."""
-        name = _SPLITS.get(name.lower(), name)
+        name = SPLITS.get(name.lower(), name)
         if name not in self._readers:
             raise MMRelError(f"{self.root}: has no split {name!r}, only {', '.join(self.splits)}.")
+        return self._readers[name]()
+
+    def split(self, name: str) -> Annotations:
+        """The same after `cleaned`."""
+        name = SPLITS.get(name.lower(), name)
         if name not in self._read:
-            self._read[name] = cleaned(self._readers[name]())
+            self._read[name] = cleaned(self.as_written(name))
         return self._read[name]
 
     def first_of(self, *names: str) -> str | None:
@@ -82,14 +84,8 @@ def _open(root: Path, state_of_files: tuple) -> DataFolder:
     return DataFolder(root)
 
 
-def split_in(*names: str) -> str | None:
-    """The split that a name such as "instances_val2017" speaks of."""
-    words = (word for name in names for word in re.findall("[a-z]+", name.lower()))
-    return next((_SPLITS[word] for word in words if word in _SPLITS), None)
-
-
 def _in_usual_order(readers: Readers) -> Readers:
-    return {name: readers[name] for name in dict.fromkeys(_SPLITS.values()) if name in readers}
+    return {name: readers[name] for name in dict.fromkeys(SPLITS.values()) if name in readers}
 
 
 def _coco_splits(root: Path) -> Readers:
@@ -111,7 +107,7 @@ def _coco_splits(root: Path) -> Readers:
                 f"{root}: both {chosen[split].name} and {file.name} could be the {split} split. "
                 "Name the files train.json, val.json and test.json, and move the others away."
             )
-    return _in_usual_order({s: partial(read_coco, f, _image_dirs(root, f, s)) for s, f in chosen.items()})
+    return {s: partial(read_coco, f, _image_dirs(root, f, s)) for s, f in chosen.items()}
 
 
 def _image_dirs(root: Path, file: Path, split: str) -> list[Path]:
@@ -126,12 +122,12 @@ def _voc_splits(root: Path) -> Readers:
     folder = next((p for p in (root / "Annotations", root / "annotations", root) if _xml_in(p)), None)
     if folder is None:
         split_dirs = {split: p for p in sorted(root.iterdir()) if (split := split_in(p.name)) and _xml_in(p)}
-        return _in_usual_order({s: partial(read_voc, _xml_in(p), [p], str(p)) for s, p in split_dirs.items()})
+        return {s: partial(read_voc, _xml_in(p), [p], str(p)) for s, p in split_dirs.items()}
     image_dirs = [root / "JPEGImages", root / "images", folder, root]
-    lists = {_SPLITS[p.stem.lower()]: p for p in root.glob("ImageSets/Main/*.txt") if p.stem.lower() in _SPLITS}
+    lists = {SPLITS[p.stem.lower()]: p for p in root.glob("ImageSets/Main/*.txt") if p.stem.lower() in SPLITS}
     if not lists:
         return {"train": partial(read_voc, _xml_in(folder), image_dirs, str(folder))}
-    return _in_usual_order({split: partial(_read_listed, p, folder, image_dirs) for split, p in lists.items()})
+    return {split: partial(_read_listed, p, folder, image_dirs) for split, p in lists.items()}
 
 
 def _xml_in(folder: Path) -> list[Path]:

@@ -1,0 +1,92 @@
+"""What the readers share."""
+
+import json
+import math
+import re
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from mmrel.errors import MMRelError
+from mmrel.formats.annotations import Annotations, Scene
+
+Readers = dict[str, Callable[[], Annotations]]
+"""For each split that a folder has, what reads it."""
+
+SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+    "trainval": "trainval",
+}
+
+
+def split_in(*names: str) -> str | None:
+    """The split that a name such as "instances_val2017" speaks of."""
+    words = (word for name in names for word in re.findall("[a-z]+", name.lower()))
+    return next((SPLITS[word] for word in words if word in SPLITS), None)
+
+
+def files_named(root: Path, pattern: str) -> list[Path]:
+    """In a folder; or `root` itself, if it is such a file."""
+    return [root] * root.match(pattern) if root.is_file() else sorted(root.glob(pattern))
+
+
+def locate(name: str, folders: Sequence[Path]) -> Path:
+    return next((folder / name for folder in folders if (folder / name).is_file()), folders[0] / name)
+
+
+def read_json(path: Path, object_hook: Callable[[dict], Any] | None = None) -> Any:
+    try:
+        return json.loads(path.read_bytes(), object_hook=object_hook)
+    except (OSError, ValueError, RecursionError) as error:
+        raise MMRelError(f"{path}: cannot be read as JSON ({error}).") from error
+
+
+@contextmanager
+def blaming(path: Path, place: Callable[[], str]) -> Iterator[None]:
+    """Turns what a wrong row raises into a message that says where it is."""
+    try:
+        yield
+    except KeyError as error:
+        raise MMRelError(f"{path}: {place()} has no {error}. Add it, or remove the row.") from error
+    except (TypeError, ValueError, AttributeError, OverflowError, IndexError) as error:
+        raise MMRelError(f"{path}: {place()} is wrong: {error}. Correct or remove it.") from error
+
+
+def plain_id(value: Any) -> str:
+    """7, 7.0 and "7" are one id."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def finite(value: Any) -> float:
+    number = float(value)
+    if not math.isfinite(number):
+        raise ValueError(f"{value} is not a finite number")
+    return number
+
+
+def index_into(values: Sequence, index: Any, what: str) -> int:
+    if not 0 <= finite(index) < len(values) or finite(index) % 1:
+        raise ValueError(f"{what} {index} is not among the {len(values)}, which count from 0")
+    return int(finite(index))
+
+
+class SceneOfRows:
+    """Collects one image of a format that lists triplets, and repeats a box in each of them."""
+
+    def __init__(self) -> None:
+        self.places: dict[Hashable, int] = {}
+        self.relations: list[tuple[int, int, int]] = []
+
+    def box(self, label: int, corners: Sequence[Any]) -> int:
+        """Equal corners and class are one box."""
+        x1, y1, x2, y2 = map(finite, corners)
+        return self.places.setdefault((x1, y1, x2, y2, label), len(self.places))
+
+    def scene(self, name: str, size: tuple[int, int], path: Path) -> Scene:
+        rows: list[Any] = list(self.places)
+        scene = Scene.of(name, size, [row[:4] for row in rows], [row[4] for row in rows], self.relations)
+        scene.path = path
+        return scene

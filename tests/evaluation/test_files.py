@@ -1,0 +1,90 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from mmrel.apis import predict, test
+from mmrel.cli.main import main
+from mmrel.errors import MMRelError
+from mmrel.evaluation.files import evaluate
+from mmrel.formats.annotations import Annotations, Scene
+from mmrel.formats.coco import write_coco
+from mmrel.formats.folder import open_folder
+
+BOXES = [[0, 0, 9, 9], [20, 0, 29, 9]]
+
+
+def written(path, relations_by_image, classes="ab", predicates="pq"):
+    """Boxes are an "a" and a "b". A relation is subject, predicate's name, object and score."""
+    scenes = [
+        Scene.of(
+            name,
+            (50, 50),
+            BOXES,
+            [classes.index(label) for label in "ab"],
+            [(s, predicates.index(p), o) for s, p, o, _ in rows],
+            relation_scores=[row[3] for row in rows],
+        )
+        for name, rows in relations_by_image.items()
+    ]
+    write_coco(Annotations("", scenes, list(classes), list(predicates)), path, with_scores=True)
+    return path
+
+
+def test_images_pair_by_name_labels_by_name_and_a_missing_image_is_all_misses(tmp_path, capsys):
+    truth = {"x/1.jpg": [(0, "p", 1, 1), (1, "q", 0, 1)], "y/1.jpg": [(0, "p", 1, 1)], "2.jpg": [(0, "p", 1, 1)]}
+    guesses = {r"C:\y\1.jpg": [(1, "p", 0, 0.8), (0, "p", 1, 0.7)], "x/1.jpg": [(0, "p", 1, 0.9), (1, "q", 0, 0.2)]}
+    gt, pred = written(tmp_path / "gt.json", truth), written(tmp_path / "pred.json", guesses, "cba", "qp")
+    train = written(tmp_path / "train.json", {"3.jpg": [(0, "p", 1, 1)]})
+    main(["evaluate", "--gt", str(gt), "--pred", str(pred), "--train", str(train), "--protocol", "vrd", "--json"])
+    output = capsys.readouterr()
+    expected = {"R@50": 3 / 4, "mR@50": 5 / 6, "zR@50": 1, "precision": 2 / 3, "predicate/p/AP": (1 + 2 / 3) / 3}
+    results = json.loads(output.out)
+    assert {key: results[key] for key in expected} == pytest.approx(expected)
+    assert (results["task"], results["k"]) == ("relationship", None) and "lacks 1 of the annotated images" in output.err
+
+
+@pytest.mark.parametrize("name, cause", [("9.jpg", "no image with a file name"), ("1.jpg", "does not name one")])
+def test_images_that_do_not_pair_up_are_named(tmp_path, name, cause):
+    gt = written(tmp_path / "gt.json", {"x/1.jpg": [], "y/1.jpg": []})
+    with pytest.raises(MMRelError, match=cause):
+        evaluate(gt, written(tmp_path / "pred.json", {name: []}))
+
+
+def test_a_models_file_scores_as_the_model_does(drnet, scenes, tmp_path):
+    images = [scene.path for scene in open_folder(scenes).split("val").scenes]
+    predict(images, tmp_path, drnet / "final.pth", boxes=scenes / "val.json", score_thr=0)
+    from_file, _ = evaluate(scenes, tmp_path / "predictions.json", task="predcls", k=1, train=scenes)
+    from_model = test(drnet / "final.pth", task="predcls", k=1, options={"test_evaluator.classwise": True})
+    assert from_file | dict(split="val") == pytest.approx(from_model) and from_file["R@50"] > 0
+
+
+@pytest.mark.parametrize(
+    "per_row, k, least, expected",
+    [
+        (True, 1, 0, (52.24, 52.24)),
+        (False, 1, 0, (50.86, 50.86)),
+        (False, 70, 0, (85.21, 92.90)),
+        (True, 70, 0.05, (79.71, 81.00)),
+    ],
+)
+def test_counting_on_vrd_gives_the_reference_figures(real_data, tmp_path, per_row, k, least, expected):
+    train, truth = map(open_folder(real_data / "vrd").as_written, ("train", "test"))
+    counts, scenes = np.zeros((100, 100, 70)), []
+    for scene in train.scenes:
+        subjects, predicates, objects = scene.relations.T
+        np.add.at(counts, (scene.labels[subjects], scene.labels[objects], predicates), 1)
+    table = (counts + counts.sum((0, 1)) / counts.sum()) / (counts.sum(2, keepdims=True) + 1)
+    for scene in truth.scenes:
+        pairs = scene.relations[:, [0, 2]] if per_row else np.unique(scene.relations[:, [0, 2]], axis=0)
+        scores = table[scene.labels[pairs[:, 0]], scene.labels[pairs[:, 1]]]
+        rows, kinds = (((-scores).argsort(1).argsort(1) < k) & (scores >= least)).nonzero()
+        best = np.argsort(-scores[rows, kinds], kind="stable")[:100]
+        relations = np.stack([pairs[rows, 0], kinds, pairs[rows, 1]], axis=1)
+        scenes.append(replace(scene, relations=relations[best], relation_scores=scores[rows, kinds][best]))
+    write_coco(replace(truth, scenes=scenes), tmp_path / "pred.json", with_scores=True)
+    results, _ = evaluate(real_data / "vrd" / "annotations_test.json", tmp_path / "pred.json", task="predicate")
+    assert (100 * results["R@50"], 100 * results["R@100"]) == pytest.approx(expected, abs=0.1)
+    seen, names = train.triplet_names(), (truth.classes, truth.predicates)
+    assert sum(name not in seen for scene in truth.scenes for name in scene.triplet_names(*names)) == 1169
