@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import shutil
 import statistics
 import sys
 from contextlib import redirect_stdout
@@ -9,12 +10,14 @@ from pathlib import Path
 
 from mmrel.apis import train
 from mmrel.engine.comparison import LEARNED, NMS_SWEEP, OWN, SOFT_NMS_SWEEP, compare_suppression
+from mmrel.engine.experiment import CACHE
 from mmrel.engine.testing import loaded_runner
 from mmrel.tables import BOX_METRICS
 
 
 def one_seed(args: argparse.Namespace, seed: int) -> dict[str, dict]:
     folder, options = Path(args.work_dir, f"seed{seed}"), {"randomness.seed": seed, "keep_if_worse": True}
+    options["cache_dir"] = args.work_dir
     final = train("learned-nms", args.data, folder, detector=args.detector, resume=True, amp=args.amp, options=options)
     on_val = json.loads((folder / "comparison.json").read_text())
     tuned = {name: settings for name, settings in (NMS_SWEEP | SOFT_NMS_SWEEP).items() if name in on_val}
@@ -35,6 +38,7 @@ def main() -> None:
     args = parser.parse_args()
     with redirect_stdout(sys.stderr):
         runs = [one_seed(args, seed) for seed in args.seeds]
+    shutil.rmtree(Path(args.work_dir, CACHE), ignore_errors=True)
     for role in runs[0]:
         columns = {key: [100 * run[role][key] for run in runs] for key in (*BOX_METRICS, "precision", "recall")}
         cells = [f"{key} {statistics.mean(values):.2f}" for key, values in columns.items()]

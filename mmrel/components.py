@@ -9,4 +9,4 @@ import mmrel.datasets  # noqa: E402
 import mmrel.engine  # noqa: E402
 import mmrel.evaluation.metric  # noqa: E402
 import mmrel.models  # noqa: E402
-import mmrel.visualization  # noqa: E402, F401
+import mmrel.visualization.visualizer  # noqa: E402, F401

@@ -7,12 +7,18 @@ from pathlib import Path
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A temporary path that becomes `path` if the block ends without an error."""
+def replacing(path: Path, durable: bool = False) -> Iterator[Path]:
+    """A temporary path that becomes `path` if the block ends without an error. `durable` outlasts a power cut too."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         yield partial
+        if durable:
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        error.filename = str(path) if error.filename in (None, str(partial)) else error.filename
+        raise
     finally:
         partial.unlink(missing_ok=True)

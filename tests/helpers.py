@@ -1,5 +1,6 @@
 """Small inputs and models that several test files use."""
 
+import socket
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +31,12 @@ TINY = {
 
 def as_arguments(options):
     return ["--cfg-options", *(f"{key}={value}".replace(" ", "") for key, value in options.items())]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return str(probe.getsockname()[1])
 
 
 def random_boxes(*shape, size=100, dtype=torch.float32):

@@ -4,6 +4,7 @@ import pytest
 import torch
 from mmdet.registry import MODELS, PARAM_SCHEDULERS
 from mmdet.structures.mask import BitmapMasks
+from mmengine.config import ConfigDict
 from mmengine.optim import build_optim_wrapper
 
 from mmrel.apis import predict, train
@@ -19,23 +20,31 @@ HEAVY_IN_CI = (
     "relation-cascade-rcnn_r50_fpn_1x_coco",
     "rtmdet_tiny_relation_300e_coco",
 )
-CONFIGS = [
-    pytest.param(name, marks=[pytest.mark.slow] * (name.endswith("_coco") and name not in HEAVY_IN_CI))
-    for name in packaged_configs()
-    if "drnet" not in name  # They need relations, and are trained below and in conftest.py.
-]
+CROPS = ("vgg16", "r101", "drnet-a", "drnet-s", "r50_fpn")  # With "drnet", a large detector and a CNN on each pair.
+
+
+def is_heavy(name):
+    return name not in HEAVY_IN_CI and (
+        name.endswith("_coco") or ("drnet" in name and any(word in name for word in CROPS))
+    )
+
+
+CONFIGS = [pytest.param(name, marks=[pytest.mark.slow] * is_heavy(name)) for name in packaged_configs()]
 ROWS = [name for name, path in packaged_configs().items() if "ablations" in path.parts]
 
 
 def step_and_predict(cfg):
-    if "backbone" not in cfg.model:  # It is meant for --detector.
+    if cfg.model.get("base") == "GivenBoxes":
+        cfg.model.update(type="RelationDetector", num_classes=3)
+    elif "backbone" not in cfg.model:  # It is meant for --detector.
         cfg.model = load_config("faster-rcnn_r18_small").model | cfg.model
     model_cfg = vetted(wrapped(cfg.model).to_dict(), "")  # As a checkpoint would hand it back, with nothing to fetch.
-    set_label_counts(model_cfg, "abc", "")
+    set_label_counts(model_cfg := ConfigDict(model_cfg), "abc", "pq")
     for part in nested_dicts(model_cfg):
         part.update({"max_per_img": 8} if "nms_pre" in part else {})
+        part.update({"size": 32} if part.get("type") == "UnionCrop" else {})
         part.update({"type": "BN"} if part.get("type") == "SyncBN" else {})
-    samples = [sample_of(random_boxes(3, size=60), [0, 1, 2], size=96) for _ in range(2)]
+    samples = [sample_of(random_boxes(3, size=60), [0, 1, 2], [(0, 1, 2)], size=96) for _ in range(2)]
     for sample in samples if "mask_head" in model_cfg.get("roi_head", {}) else ():
         sample.gt_instances.masks = BitmapMasks(torch.ones(3, 96, 96).numpy(), 96, 96)
     inputs = torch.randn(2, 3, 96, 96)
@@ -43,14 +52,18 @@ def step_and_predict(cfg):
     for stage in (stages := stages_of(cfg)):
         later = {"post_processor": None} if stage == "detector" and "post_processor" in stages else {}
         model = MODELS.build(model_cfg | later | dict(trains=stage)).train()
+        torch.manual_seed(1)  # At least one image then trains on its annotated boxes.
         optimiser = build_optim_wrapper(model, cfg.optim_wrapper)
         before = torch.cat([p.detach().flatten()[:50] for p in model.parameters()])
         optimiser.update_params(model.parse_losses(model.loss(inputs, samples))[0])
         after = torch.cat([p.detach().flatten()[:50] for p in model.parameters()])
         assert after.isfinite().all() and not torch.equal(before, after)
+    for sample in samples if cfg.model.get("relation_head") else ():
+        sample.given_instances = sample.gt_instances
     with torch.no_grad():
         found = model.eval().predict(inputs, samples)[0].pred_instances
     assert found.bboxes.shape == (len(found), 4) and found.scores.isfinite().all()
+    assert not cfg.model.get("relation_head") or samples[0].pred_relations.scores.isfinite().all()
 
 
 @pytest.mark.parametrize("name", CONFIGS)
@@ -59,7 +72,7 @@ def test_a_config_steps_and_predicts(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ROWS)
+@pytest.mark.parametrize("name", [name for name in ROWS if "drnet" not in name])
 def test_an_ablation_runs_on_the_papers_model(name):
     on_a_frozen_detector = name.startswith(("nms-inputs", "nms-thresholds"))
     base = f"{'faster' if on_a_frozen_detector else 'relation'}-rcnn_r50-dc5_learned-nms_16e_coco"

@@ -7,4 +7,5 @@ cd "$root"
 ruff check .
 ruff format --check .
 mypy
+lint-imports --no-cache
 OMP_NUM_THREADS=1 pytest --numprocesses 2 --dist loadfile "$@"

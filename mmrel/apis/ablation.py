@@ -25,6 +25,7 @@ def ablate(
     base: str | Path | None = None,
     detector: str | Path | None = None,
     split: str | None = None,
+    task: str | None = None,
     amp: bool = False,
     options: dict | None = None,
 ) -> Path:
@@ -35,6 +36,7 @@ def ablate(
         seeds, rows, metrics: in place of the study's own.
         base: a config that the rows inherit from in place of their own `_base_`.
         detector: a checkpoint to freeze under every row, in place of training the study's.
+        task: for relation models; see docs/metrics.md.
         options: dotted config keys for every row.
     """
     plan, work_dir = load_study(study), Path(work_dir or "work_dirs/ablations")
@@ -52,20 +54,22 @@ def ablate(
 
     testing = {key: value for key, value in (plan.options | shared).items() if key.startswith(_FOR_TESTING)}
     testing |= {"data": str(runs.data.root), "test_dataloader.dataset.split": split, "test_evaluator.classwise": True}
+    testing |= {"test_evaluator.task": task} if task else {}
     results: dict[str, list[dict]] = {name: [] for name in plan.rows}
     if sweep and detector:
         swept = runs.remembered((file_state(detector), sweep, testing), lambda: _swept(detector, sweep, testing))
         results |= {name: [swept[name]] for name in sweep}
     for seed in plan.seeds:  # Seed by seed, so that an interrupted study already has something of every row.
         for name, (stem, cfg) in configs.items():
-            settings = (
-                plan.options | plan.rows[name].options | shared | ({"detector": str(detector)} if detector else {})
-            )
+            settings = plan.options | plan.rows[name].options | shared
+            settings = {key: value for key, value in settings.items() if not key.startswith("test_")}
+            settings |= {"detector": str(detector)} if detector else {}
             results[name].append(runs.scored(runs.trained(stem, cfg, settings, seed), testing) | dict(seed=seed))
             if unknown := [metric for metric in plan.metrics if metric not in results[name][-1]]:
                 raise MMRelError(f"There is no metric {unknown[0]!r}, only {', '.join(results[name][-1])}.")
     title = f"{plan.name} on {runs.data.root.name} ({split})" + (f", from {Path(base).stem}" if base else "")
     if is_main_process():
+        runs.forget_detector_outputs()
         write_report(work_dir / f"{plan.name}.md", title, results, plan.metrics)
     return work_dir / f"{plan.name}.md"
 

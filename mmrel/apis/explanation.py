@@ -12,9 +12,9 @@ from mmdet.structures import DetDataSample
 from torch import Tensor
 
 from mmrel.apis.inferencer import SceneGraphInferencer
-from mmrel.apis.prediction import read_image
 from mmrel.errors import MMRelError
 from mmrel.files import replacing
+from mmrel.formats.images import read_image
 from mmrel.models import RelationAttention
 from mmrel.ops.overlap import pairwise_iou
 from mmrel.structures import Detections

@@ -1,22 +1,21 @@
 """mmdet's `DetInferencer`, with triplets."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import mmengine
 import torch
 from mmdet.apis import DetInferencer
-from mmdet.registry import MODELS
 from mmdet.structures import DetDataSample
 from mmengine.config import Config
 from mmengine.dataset import pseudo_collate
 from torch import nn
 
-from mmrel.engine.checkpoints import load_weights, open_checkpoint
-from mmrel.engine.testing import inference_config
+from mmrel.engine.attaching import open_model
+from mmrel.engine.testing import built_model, inference_config
 from mmrel.errors import MMRelError
 from mmrel.evaluation.protocols import SCORE_THR
-from mmrel.models.candidates.given import NO_IMAGES
+from mmrel.formats.images import read_image
 
 
 def _check_device(device: str | None) -> None:
@@ -33,8 +32,11 @@ class SceneGraphInferencer(DetInferencer):
 
     Args:
         model: a config of your own to use in place of the stored one.
-        weights: a checkpoint, or a name from mmdet's zoo.
-        triplet_thr: triplets that score less are left out of `triplets`; `pred_relations` has them all.
+        weights: a checkpoint, or a name from mmdet's zoo. By default the relation model that ships with mmrel.
+        detector, detector_config: what finds the boxes for a model that sees only boxes. By default DETR.
+        classes: those of the boxes that such a model will be given, in place of a detector.
+        triplet_thr: triplets that score less are left out of `triplets`; `pred_relations` has them all. By default
+            the head's own `score_thr` if it has one, else 0.3.
         amp: compute in 16 bits where the device can.
     """
 
@@ -43,28 +45,38 @@ class SceneGraphInferencer(DetInferencer):
         model: str | Path | Config | None = None,
         weights: str | Path | None = None,
         device: str | None = None,
-        triplet_thr: float = SCORE_THR,
+        triplet_thr: float | None = None,
         amp: bool = False,
         show_progress: bool = True,
+        *,
+        detector: str | Path | None = None,
+        detector_config: str | Path | None = None,
+        classes: Sequence[str] | None = None,
     ) -> None:
-        if weights is None:  # So that SceneGraphInferencer("final.pth") works too.
+        if weights is None and model is not None:  # So that SceneGraphInferencer("final.pth") works too.
             model, weights = None, str(model)
         _check_device(device)
-        self._trained, self.triplet_thr = open_checkpoint(weights, model), triplet_thr
-        if self._trained.model.base == "GivenCandidates":
-            raise MMRelError(NO_IMAGES)
+        self._trained = open_model(weights, model, detector, detector_config, classes)
         cfg = inference_config(self._trained)
+        head = cfg.model.get("relation_head") or {}
+        self.triplet_thr = (head.get("score_thr") or SCORE_THR) if triplet_thr is None else triplet_thr
+        head["score_thr"] = min(head.get("score_thr", 0), self.triplet_thr)
         cfg.model.amp = amp
         super().__init__(cfg, device=device, show_progress=show_progress)
 
     def _init_model(self, cfg: Config, weights: None, device: str = "cpu") -> nn.Module:
         trained = self._trained
         del self._trained  # Or its copy of the weights would stay in memory.
-        model = MODELS.build(cfg.model)
-        load_weights(model, trained)
-        model.cfg = cfg
-        model.dataset_meta = dict(classes=trained.classes, predicates=trained.predicates, palette="random")
-        return model.to(device).eval()
+        return built_model(trained, cfg).to(device)
+
+    def _init_pipeline(self, cfg: Config) -> Callable:
+        steps = cfg.test_dataloader.dataset.pipeline
+        if steps[0]["type"] == "LoadNoImage":  # It takes the image's size from the step before it.
+            steps.insert(0, dict(type="LoadImageFromFile"))
+        pipeline = super()._init_pipeline(cfg)
+        return lambda image: pipeline(
+            dict(img=read_image(Path(image)), img_path=image) if isinstance(image, str) else image
+        )
 
     def _init_collate(self, cfg: Config) -> Callable:
         """What mmengine falls back to, after a warning about its own registry."""

@@ -26,6 +26,7 @@ def train(
     detector: str | Path | None = None,
     detector_config: str | Path | None = None,
     candidates: Sequence[str | Path] | str | Path = (),
+    load_from: str | Path | None = None,
     stage: str | None = None,
     resume: bool = False,
     amp: bool = False,
@@ -37,14 +38,14 @@ def train(
         config: a file, or the name of a packaged config.
         detector: a checkpoint, or a name from mmdet's zoo, to keep frozen in place of training a detector.
         candidates: COCO results files of boxes before NMS, in place of a detector.
+        load_from: a checkpoint to fine-tune. Its classes and predicates are carried over by name.
         options: dotted config keys and their values.
     """
     cfg = load_config(config)
     cfg.setdefault("work_dir", f"work_dirs/{Path(config).stem}")
     named = dict(data=data, work_dir=work_dir, detector=detector, detector_config=detector_config, stage=stage)
-    return Experiment(
-        cfg, _settings(named | {"candidates": _files(candidates), "resume": resume, "model.amp": amp}, options)
-    ).train()
+    others = {"candidates": _files(candidates), "load_from": load_from, "resume": resume, "model.amp": amp}
+    return Experiment(cfg, _settings(named | others, options)).train()
 
 
 def test(

@@ -5,6 +5,7 @@ import sys
 from contextlib import redirect_stdout
 
 from mmrel.cli.arguments import add_run_arguments, config_options
+from mmrel.evaluation.protocols import TASKS
 from mmrel.packaged_configs import find_study, packaged_studies
 
 
@@ -17,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--base", metavar="CONFIG", help="what the rows inherit from, in place of the small model")
     parser.add_argument("--detector", metavar="CHECKPOINT", help="the frozen detector, in place of training one")
     parser.add_argument("--split", help="default: val")
+    parser.add_argument("--task", choices=TASKS, help="for relation models; default: the study's")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -27,7 +29,8 @@ def run(args: argparse.Namespace) -> None:
         from mmrel.apis import ablate
 
         choices = {
-            name: getattr(args, name) for name in ("seeds", "rows", "metrics", "base", "detector", "split", "amp")
+            name: getattr(args, name)
+            for name in ("seeds", "rows", "metrics", "base", "detector", "split", "task", "amp")
         }
         table = ablate(study, args.data, args.work_dir, **choices, options=config_options(args))
     if is_main_process():

@@ -15,6 +15,12 @@ def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", metavar="D", help="cpu or cuda:0, say; default: a GPU if there is one")
 
 
+def add_detector(parser: argparse.ArgumentParser, purpose: str) -> None:
+    about = f"a file, a name from mmdet's zoo, or a DETR's name or folder from Hugging Face: {purpose}"
+    parser.add_argument("--detector", metavar="CHECKPOINT", help=about)
+    parser.add_argument("--detector-config", metavar="FILE", help="its config, if the checkpoint stores none")
+
+
 def add_candidates(parser: argparse.ArgumentParser) -> None:
     about = "for learned NMS without a detector: boxes before NMS as COCO results, in one file or one a split"
     parser.add_argument("--candidates", nargs="+", default=(), metavar="FILE", help=about)
@@ -45,6 +51,11 @@ def _at_least_1(text: str) -> int:
     return int(text)
 
 
+def printable(text: str) -> str:
+    """A name from a file must not steer the terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
 def print_metrics(results: dict, as_json: bool) -> None:
     if as_json:
         print(json.dumps(results))
@@ -52,7 +63,7 @@ def print_metrics(results: dict, as_json: bool) -> None:
     width = max(map(len, results))
     for key, value in results.items():
         shown = f"{100 * value:.1f}" if isinstance(value, float) else "all" if value is None else value
-        print(f"{key:<{width}}{shown:>14}")
+        print(f"{printable(key):<{width}}{shown:>14}")
 
 
 def config_options(args: argparse.Namespace) -> dict:

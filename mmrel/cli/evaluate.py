@@ -10,7 +10,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--gt", required=True, metavar="FILE", help="the annotations, or a folder for its test split")
     parser.add_argument("--pred", required=True, metavar="FILE", help="a native file with scores")
     parser.add_argument("--protocol", choices=["vrd", "vg150"], help="default: the task's, else vg150")
-    parser.add_argument("--train", metavar="FILE", help="the training annotations, for zR@N")
+    parser.add_argument("--train", metavar="FILE", help="the training annotations, for zR@N and the frequency baseline")
     add_scoring_arguments(parser)
 
 

@@ -9,7 +9,8 @@ import warnings
 from collections.abc import Sequence
 
 import mmrel
-from mmrel.cli import ablate, convert, evaluate, explain, inspect, predict, quickstart, test, train
+from mmrel.cli import ablate, convert, evaluate, explain, export, inspect, predict, quickstart, test, train
+from mmrel.cli.arguments import printable
 from mmrel.errors import MMRelError
 
 COMMANDS = {
@@ -21,6 +22,7 @@ COMMANDS = {
     "inspect": inspect,
     "convert": convert,
     "ablate": ablate,
+    "export": export,
     "quickstart": quickstart,
 }
 
@@ -54,7 +56,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         args.run(args)
     except (MMRelError, OSError) as error:
         # A data loader's worker wraps the message in its own traceback.
-        sys.exit(f"mmrel: {str(error).strip().splitlines()[-1].removeprefix('mmrel.errors.MMRelError: ')}")
+        sys.exit("mmrel: " + printable(str(error).strip().rpartition("mmrel.errors.MMRelError: ")[2]))
     except KeyboardInterrupt:
         sys.exit(130)
 

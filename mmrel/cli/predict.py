@@ -1,35 +1,52 @@
-"""Find boxes and relations in images, and draw them."""
+"""Find boxes and relations in images or videos, and draw them."""
 
 import argparse
 import sys
 from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
+from typing import Any, TextIO
 
-from mmrel.cli.arguments import add_amp, add_device
+from mmrel.cli.arguments import add_amp, add_detector, add_device, printable
 from mmrel.errors import MMRelError
 from mmrel.evaluation.protocols import SCORE_THR
 
+_SHOWN = 5
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("inputs", nargs="+", metavar="INPUT", help="image files or folders")
-    parser.add_argument("--out", required=True, metavar="DIR", help="gets predictions.json and pictures/")
-    parser.add_argument("--model", required=True, metavar="CHECKPOINT", help="a final.pth, or a name from mmdet's zoo")
+    parser.add_argument("inputs", nargs="+", metavar="INPUT", help="images, folders, videos, or a camera's number")
+    parser.add_argument("--out", required=True, metavar="DIR", help="gets index.html, pictures, json and csv")
+    parser.add_argument("--model", metavar="CHECKPOINT", help="default: the relation model for everyday photos")
+    add_detector(parser, "for a model that sees only boxes; default: facebook/detr-resnet-50")
     parser.add_argument("--boxes", metavar="FILE", help="COCO json whose boxes are used in place of detection")
-    parser.add_argument("--score-thr", type=float, default=SCORE_THR, metavar="T", help="default: %(default)s")
+    parser.add_argument("--score-thr", type=float, metavar="T", help=f"default: the model's own, else {SCORE_THR}")
     add_device(parser)
     add_amp(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    if not 0 <= args.score_thr <= 1:
+    if not 0 <= (args.score_thr or 0) <= 1:
         raise MMRelError(f"--score-thr lies between 0 and 1, not at {args.score_thr}.")
+    show = partial(_show, sys.stdout)
     with redirect_stdout(sys.stderr):
         from mmrel.apis import predict
 
-        choices = dict(boxes=args.boxes, score_thr=args.score_thr, device=args.device, amp=args.amp)
-        results = predict(args.inputs, args.out, args.model, **choices)
-    boxes, relations = (sum(len(getattr(scene, part)) for scene in results.scenes) for part in ("boxes", "relations"))
-    print(f"{len(results.scenes)} images, {boxes} boxes, {relations} relations: {results.source}")
-    print(f"Pictures: {Path(args.out, 'pictures')}")
+        names = ("detector", "detector_config", "boxes", "score_thr", "device", "amp")
+        results = predict(args.inputs, args.out, args.model, on_result=show, **{n: getattr(args, n) for n in names})
+    if results.scenes:
+        print(f"\nOpen {Path(args.out, 'index.html')}. Beside it are pictures/, predictions.json and triplets.csv.")
+    if (videos := Path(args.out, "videos")).is_dir():
+        print(f"Videos, and a JSON line for each frame, are in {videos}.")
     if results.problems:
-        sys.exit("\n".join(f"mmrel: {problem}" for problem in results.problems))
+        sys.exit("\n".join(f"mmrel: {printable(problem)}" for problem in results.problems))
+
+
+def _show(terminal: TextIO, graph: Any) -> None:
+    triplets = [f"{one.subject} – {one.predicate} → {one.object}" for one in graph.triplets]
+    if graph.frame is not None:
+        lines = [f"{graph.scene.name}, frame {graph.frame}: {'; '.join(triplets[:3])}"]
+    else:
+        lines = [f"{graph.scene.name}: {len(graph.scene.boxes)} boxes, {len(triplets)} triplets"]
+        lines += [f"  {score:.2f}  {text}" for text, score in zip(triplets[:_SHOWN], graph.scene.relation_scores)]
+    print(*map(printable, lines), sep="\n", file=terminal, flush=True)

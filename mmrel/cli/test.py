@@ -17,15 +17,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--split", help="default: test if the data has one, else val")
     add_scoring_arguments(parser)
     parser.add_argument("--classwise", action="store_true", help="add each class's and each predicate's own figures")
-    parser.add_argument("--out", metavar="FILE.pkl", help="dump the predictions, as mmdet does")
+    parser.add_argument("--out", metavar="DIR", help="gets index.html with hits and misses; FILE.pkl is mmdet's dump")
     parser.add_argument("--show-dir", metavar="DIR", help="draw truth beside prediction into this folder")
     parser.add_argument("--show", action="store_true", help="show those pictures in a window")
     parser.add_argument("--wait-time", type=float, default=2, help="seconds to show each")
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.out and not args.out.endswith((".pkl", ".pickle")):
-        raise MMRelError(f"--out {args.out}: must end in .pkl. For JSON, use `mmrel predict`.")
+    if args.out and args.out.endswith(".json"):
+        raise MMRelError(f"--out {args.out}: takes a folder or FILE.pkl. For JSON, use --json or `mmrel predict`.")
     with redirect_stdout(sys.stderr):
         from mmengine.dist import is_main_process
 
@@ -39,7 +39,8 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _output_options(args: argparse.Namespace) -> dict:
-    options = {key: value for key, value in dict(work_dir=args.work_dir, dump_results=args.out).items() if value}
+    kind = "dump_results" if str(args.out).endswith((".pkl", ".pickle")) else "report_dir"
+    options = {key: value for key, value in {"work_dir": args.work_dir, kind: args.out}.items() if value}
     if args.classwise:
         options["test_evaluator.classwise"] = True
     if args.show or args.show_dir:

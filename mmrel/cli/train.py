@@ -2,7 +2,7 @@
 
 import argparse
 
-from mmrel.cli.arguments import add_candidates, add_run_arguments, config_options
+from mmrel.cli.arguments import add_candidates, add_detector, add_run_arguments, config_options
 from mmrel.packaged_configs import find_config
 
 
@@ -11,11 +11,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "config", help="a file, or a packaged config such as relation-rcnn_r18_small or drnet_r18_small"
     )
     add_run_arguments(parser)
-    parser.add_argument(
-        "--detector", metavar="CHECKPOINT", help="a frozen detector: a file, or a name from mmdet's zoo"
-    )
-    parser.add_argument("--detector-config", metavar="FILE", help="its config, if the checkpoint stores none")
+    add_detector(parser, "the frozen detector")
     add_candidates(parser)
+    parser.add_argument("--load-from", metavar="CHECKPOINT", help="fine-tune this; its labels carry over by name")
     parser.add_argument("--stage", help="train only this stage: detector, post_processor, pair_filter or relation_head")
     parser.add_argument(
         "--resume", nargs="?", const="auto", metavar="CHECKPOINT", help="go on from the latest checkpoint, or this one"
@@ -41,6 +39,7 @@ def run(args: argparse.Namespace) -> None:
         detector=args.detector,
         detector_config=args.detector_config,
         candidates=args.candidates,
+        load_from=args.load_from,
         stage=args.stage,
         resume=args.resume is not None,
         amp=args.amp,

@@ -4,6 +4,7 @@ mmengine's checkpoints pickle numpy arrays, its `HistoryBuffer` and `getattr`, s
 These loaders allow the first two, and swap `getattr` for a function that can reach nothing else.
 """
 
+import json
 import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -14,6 +15,7 @@ import numpy as np
 import torch
 from mmengine.logging import HistoryBuffer
 from mmengine.runner import CheckpointLoader
+from safetensors import safe_open
 
 from mmrel.compat.old_torch import HAS_SAFE_GLOBALS
 from mmrel.errors import MMRelError
@@ -59,7 +61,16 @@ def load_file(filename: str, map_location: Any = "cpu") -> dict:
     if not path.is_file():
         raise MMRelError(f"{filename}: no such checkpoint file.")
     with _reading(filename):
+        if path.suffix == ".safetensors":
+            weights, metadata = load_safetensors(path)
+            return dict(state_dict=weights, meta=json.loads(metadata.get("meta", "{}")))
         return torch.load(path, map_location=map_location, weights_only=True)
+
+
+def load_safetensors(path: str | Path) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
+    """The tensors and the metadata."""
+    with _reading(str(path)), safe_open(path, "pt") as file:
+        return {name: file.get_tensor(name) for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
 
 
 def load_url(url: str, map_location: Any = "cpu") -> dict:
@@ -71,7 +82,6 @@ def load_url(url: str, map_location: Any = "cpu") -> dict:
 def load_from_hub(name: str, map_location: Any = "cpu") -> dict:
     """A backbone from Hugging Face, as in `hf://timm/resnet18.tv_in1k`, less its ImageNet classifier."""
     from huggingface_hub import hf_hub_download
-    from safetensors.torch import load_file as load_safetensors
 
     try:
         path = hf_hub_download(name.removeprefix("hf://"), "model.safetensors")
@@ -80,7 +90,7 @@ def load_from_hub(name: str, map_location: Any = "cpu") -> dict:
             f"{name}: cannot be downloaded ({type(error).__name__}). Offline, pass a local file: "
             "--cfg-options model.backbone.init_cfg.checkpoint=FILE"
         ) from error
-    return {key: value for key, value in load_safetensors(path).items() if not key.startswith("fc.")}
+    return {key: value for key, value in load_safetensors(path)[0].items() if not key.startswith("fc.")}
 
 
 if HAS_SAFE_GLOBALS:  # On older torch these would refuse the checkpoints that plain mmdet writes and resumes from.

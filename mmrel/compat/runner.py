@@ -26,7 +26,7 @@ def join_processes(launcher: str, dist_cfg: dict) -> None:
 
 
 class PortableRunner(Runner):
-    """A `Runner` that also runs distributed on CPUs, and resumes without executing a stored config."""
+    """A `Runner` that also runs distributed on CPUs."""
 
     def setup_env(self, env_cfg: dict) -> None:
         join_processes(self.launcher, env_cfg.get("dist_cfg", {}))
@@ -45,8 +45,3 @@ class PortableRunner(Runner):
         if isinstance(optim_wrapper, dict) and not (HAS_FUSED_CPU_OPTIMISERS or torch.cuda.is_available()):
             optim_wrapper.get("optimizer", {}).pop("fused", None)
         return super().build_optim_wrapper(optim_wrapper)
-
-    def load_checkpoint(self, filename: str, *args: object, **kwargs: object) -> dict:
-        checkpoint = super().load_checkpoint(filename, *args, **kwargs)
-        checkpoint.get("meta", {}).pop("config", None)  # `resume` would run it as Python.
-        return checkpoint

@@ -12,6 +12,7 @@ from mmrel.formats.annotations import Annotations
 AXES = ("horizontal", "vertical")
 _OPPOSITES = {"horizontal": [("left", "right"), ("west", "east")], "vertical": [("above", "below"), ("north", "south")]}
 _ONE_SIDED = 0.95  # A predicate whose subjects lie this often on one side may well name that side.
+_TOO_FEW = 6  # So many rows, or fewer, are often all on one side by chance.
 
 
 @dataclass
@@ -67,4 +68,4 @@ def _one_sided(annotations: Annotations, axis: int) -> Sequence[bool]:
         centres = scene.boxes[:, axis] + scene.boxes[:, axis + 2]
         subjects, predicates, objects = scene.relations.T
         np.add.at(counts, (predicates, np.sign(centres[subjects] - centres[objects]).astype(int) + 1), 1)
-    return (counts[:, [0, 2]].max(1) >= _ONE_SIDED * counts.sum(1).clip(min=1)).tolist()
+    return ((counts[:, [0, 2]].max(1) >= _ONE_SIDED * counts.sum(1)) & (counts.sum(1) > _TOO_FEW)).tolist()

@@ -1,6 +1,7 @@
 """One mmdet data set for every format."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,19 @@ from mmdet.registry import DATASETS
 from mmengine.logging import print_log
 from mmengine.structures import InstanceData
 
+from mmrel.datasets.loading import use_upright_loading
 from mmrel.datasets.mirroring import AXES, Mirror, mirror
-from mmrel.datasets.transforms import LoadRelations, refuse_unfollowable, walk
+from mmrel.datasets.transforms import LoadNoImage, LoadRelations, refuse_unfollowable, walk
 from mmrel.errors import MMRelError
 from mmrel.formats.annotations import Annotations, Scene
 from mmrel.formats.candidates import read_candidates
 from mmrel.formats.folder import DataFolder, open_folder
 from mmrel.formats.reading import split_in
 from mmrel.structures import instances_of, relation_data
+
+
+def _held_out(number: int) -> bool:
+    return number % 5 == 1
 
 
 @DATASETS.register_module()
@@ -32,7 +38,7 @@ class SceneDataset(BaseDetDataset):
             default they are the folder's. Without predicates, relations are left out.
         given: in test mode, what the model is told: any of "boxes", "labels" and "pairs".
         mirrored: for the axes "horizontal" and "vertical", predicates and what they become in a mirror.
-        candidates: COCO results files. Each sample then carries its `given_candidates`, and needs no image file.
+        candidates: COCO results files. Each sample then carries its `given_candidates`.
         held_out: True for every fifth image alone, False for the others, and None for all.
         base: `BaseDetDataset`'s arguments, with the folder as `data_root`.
     """
@@ -51,6 +57,7 @@ class SceneDataset(BaseDetDataset):
         self.split, self.vocabulary, self.given, self.mirrored = split, vocabulary, given, mirrored or {}
         self.mirrors: list[Mirror] = []
         super().__init__(**base)
+        use_upright_loading(self.pipeline.transforms)
 
     def load_data_list(self) -> list[dict]:
         if not self.data_root:
@@ -62,19 +69,20 @@ class SceneDataset(BaseDetDataset):
         annotations = annotations.renamed(names["classes"], names["predicates"])
         self._metainfo.update(classes=tuple(annotations.classes), predicates=tuple(annotations.predicates))
         if self.test_mode and annotations.predicates and (trained := folder.first_of("train", "trainval")):
-            self._metainfo.update(seen_triplets=folder.split(trained).triplet_names())
+            scenes = [s for n, s in enumerate(folder.split(trained).scenes) if not (self.held_out and _held_out(n))]
+            self._metainfo.update(trained_triplets=replace(folder.split(trained), scenes=scenes).triplet_counts())
         if not annotations.scenes:
             raise MMRelError(f"{annotations.source}: lists no images.")
-        needed = () if self.candidates else annotations.scenes
+        needed = () if any(isinstance(step, LoadNoImage) for step in walk(self.pipeline)) else annotations.scenes
         if missing := [scene for scene in needed if not (scene.path and scene.path.is_file())]:
             raise MMRelError(f"{annotations.source}: {len(missing)} images are missing, such as {missing[0].path}.")
         if any(isinstance(transform, LoadRelations) for transform in walk(self.pipeline)):
             refuse_unfollowable(self.pipeline)
             self._settle_flips(annotations)
-        infos = [self._data_info(number, scene) for number, scene in enumerate(annotations.scenes)]
+        infos = [dict(img_id=number, scene=scene) for number, scene in enumerate(annotations.scenes)]
         for info, scene in zip(infos, self._candidates(folder, annotations.classes)):
             info["candidates"] = scene
-        return [info for number, info in enumerate(infos) if self.held_out in (None, number % 5 == 1)]
+        return [info for number, info in enumerate(infos) if self.held_out in (None, _held_out(number))]
 
     def _candidates(self, folder: DataFolder, classes: list[str]) -> list[Scene]:
         if not self.candidates:
@@ -84,12 +92,15 @@ class SceneDataset(BaseDetDataset):
             raise MMRelError(f"{source}: has no image of the {self.split} split, only of {', '.join(found)}.")
         return Annotations(source, found[split], folder.classes).renamed(classes, []).scenes
 
-    def _data_info(self, number: int, scene: Scene) -> dict:
+    def get_data_info(self, idx: int) -> dict:
+        """mmengine keeps the scenes as one block of bytes, which workers share. mmdet's dicts are made on demand."""
+        info = super().get_data_info(idx)
+        scene = info.pop("scene")
         columns = zip(scene.boxes.tolist(), scene.labels.tolist(), scene.crowd.tolist())
         instances = [dict(bbox=box, bbox_label=label, ignore_flag=int(crowd)) for box, label, crowd in columns]
         for instance, mask in zip(instances, scene.masks or ()):
             instance.update({"mask": mask} if mask else {})
-        info = dict(img_id=number, img_path=str(scene.path), height=scene.height, width=scene.width)
+        info |= dict(img_path=str(scene.path), height=scene.height, width=scene.width, mirrors=self.mirrors)
         return info | dict(instances=instances, relations=scene.relations, truth=scene if self.test_mode else None)
 
     def _settle_flips(self, annotations: Annotations) -> None:
@@ -111,8 +122,13 @@ class SceneDataset(BaseDetDataset):
         print_log(f"{direction.capitalize()} flips {outcome}.", "current")
         return not doubtful
 
-    def get_data_info(self, idx: int) -> dict:
-        return super().get_data_info(idx) | dict(mirrors=self.mirrors)
+    def triplet_labels(self) -> np.ndarray:
+        """[T, 3]: the labels of every annotated subject, predicate and object."""
+        triplets = []
+        for scene in (info["scene"] for info in map(super().get_data_info, range(len(self)))):
+            subjects, predicates, objects = scene.relations.T
+            triplets.append(np.stack([scene.labels[subjects], predicates, scene.labels[objects]], axis=1))
+        return np.concatenate(triplets)
 
     def prepare_data(self, idx: int) -> Any:
         info = self.get_data_info(idx)

@@ -31,11 +31,13 @@ _REFUSED = {
 
 @TRANSFORMS.register_module()
 class LoadNoImage(BaseTransform):
-    """In place of `LoadImageFromFile`, for models that see only boxes."""
+    """In place of `LoadImageFromFile`, for models that see only boxes. Its image has a size but no channels."""
 
     def transform(self, results: dict) -> dict:
-        shape = results.get("height", 1), results.get("width", 1)
-        return results | dict(img=np.zeros((1, 1, 3), np.uint8), img_shape=shape, ori_shape=shape, scale_factor=(1, 1))
+        shape = results.get("ori_shape") or (results.get("height", 1), results.get("width", 1))
+        return results | dict(
+            img=np.zeros((*shape, 0), np.uint8), img_shape=shape, ori_shape=shape, scale_factor=(1, 1)
+        )
 
 
 @TRANSFORMS.register_module()

@@ -1,10 +1,13 @@
 """Trained models on disk."""
 
+import io
+import json
 from collections import OrderedDict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
 from mmdet.utils import get_test_pipeline_cfg
 from mmengine.config import Config, ConfigDict
@@ -14,12 +17,14 @@ from torch import nn
 import mmrel
 from mmrel.compat.checkpoint_io import URL_PREFIXES, load_file, load_url
 from mmrel.engine.configs import load_config, wrapped
+from mmrel.engine.detr import is_detr, read_detr
 from mmrel.engine.literals import dump_literals, parse_literals
 from mmrel.engine.vetting import vetted
 from mmrel.errors import MMRelError
 from mmrel.files import replacing
 
 FORMAT_VERSION = 1
+SHIPPED_MODEL = Path(mmrel.__file__).with_name("pretrained") / "drnet_boxes_vrd.safetensors"
 
 
 @dataclass
@@ -53,18 +58,31 @@ def save_model(weights: dict[str, torch.Tensor], cfg: Config, vocabulary: dict, 
     names = {key: tuple(vocabulary.get(key) or ()) for key in ("classes", "predicates")}
     meta = dict(mmrel_format=FORMAT_VERSION, mmrel_version=mmrel.__version__, cfg=text, dataset_meta=names)
     weights.update((name, tensor.cpu().contiguous()) for name, tensor in list(weights.items()))
-    with replacing(path) as partial:
-        torch.save(dict(meta=meta, state_dict=weights), partial)
+    content = io.BytesIO()  # Writing to a file itself, torch would hide a full disk behind an error of its own.
+    if path.suffix == ".safetensors":
+        content.write(safetensors.torch.save(weights, dict(meta=json.dumps(meta))))
+    else:
+        torch.save(dict(meta=meta, state_dict=weights), content)
+    with replacing(path, durable=True) as partial:
+        partial.write_bytes(content.getbuffer())
+
+
+def located(source: str | Path) -> str:
+    """The name "default" stands for the relation model that ships with mmrel."""
+    return str(SHIPPED_MODEL if source == "default" else source)
 
 
 def open_checkpoint(source: str | Path, config: str | Path | Config | None = None) -> TrainedModel:
     """Read a checkpoint without running anything in it.
 
     Args:
-        source: a file, a URL, or a name from mmdet's model zoo.
+        source: a file, a URL, a name from mmdet's model zoo, or a Hugging Face DETR's name or folder.
         config: a config to use in place of the stored one. It is the caller's own, and so trusted.
     """
-    source = str(source)
+    source = located(source)
+    if is_detr(source):
+        cfg, weights, classes = read_detr(source)
+        return TrainedModel(source, wrapped(cfg.model.to_dict()), _plain_pipeline(cfg), weights, classes, [], None)
     if not Path(source).expanduser().is_file() and "/" not in source and not source.endswith((".pth", ".pt")):
         zoo_config, source = _from_model_zoo(source)
         config = config or zoo_config
@@ -120,17 +138,17 @@ def _from_model_zoo(name: str) -> tuple[Path, str]:
     raise MMRelError(f"{name}: no such checkpoint file, and no such model in mmdet's zoo.")
 
 
-def load_weights(model: nn.Module, trained: TrainedModel, fresh: tuple[str, ...] = ()) -> None:
+def load_weights(model: nn.Module, stored: dict, source: str, fresh: tuple[str, ...] = ()) -> None:
     """Load every weight, except those of the parts named in `fresh`. Anything that does not fit is an error."""
     skipped = tuple(f"{part}." for part in fresh)
-    weights = OrderedDict((name, value) for name, value in trained.weights.items() if not name.startswith(skipped))
-    weights._metadata = getattr(trained.weights, "_metadata", {})  # type: ignore[attr-defined]
+    weights = OrderedDict((name, value) for name, value in stored.items() if not name.startswith(skipped))
+    weights._metadata = getattr(stored, "_metadata", {})  # type: ignore[attr-defined]
     try:
         missing, unexpected = model.load_state_dict(weights, strict=False)
     except RuntimeError as error:
-        raise MMRelError(f"{trained.source}: does not fit the config: {str(error).splitlines()[1].strip()}") from error
+        raise MMRelError(f"{source}: does not fit the config: {str(error).splitlines()[1].strip()}") from error
     missing = [name for name in missing if not name.startswith(skipped)]
     unexpected = [name for name in unexpected if not name.startswith(("ema_", "data_preprocessor."))]
     if missing or unexpected:
         cause = f"lacks {missing[0]}" if missing else f"has {unexpected[0]}, for which the model has no place"
-        raise MMRelError(f"{trained.source}: does not fit the config: it {cause}.")
+        raise MMRelError(f"{source}: does not fit the config: it {cause}.")

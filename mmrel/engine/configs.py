@@ -10,9 +10,11 @@ from mmengine.config import Config, ConfigDict
 from mmengine.logging import print_log
 
 from mmrel.errors import MMRelError
+from mmrel.evaluation.protocols import find_task
 from mmrel.formats.annotations import detection_cap
 from mmrel.formats.candidates import read_candidates
 from mmrel.formats.folder import open_folder
+from mmrel.models.candidates.given import GivenBoxes
 from mmrel.packaged_configs import find_config
 
 LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
@@ -129,6 +131,21 @@ def set_data(cfg: Config, classes: list[str], predicates: list[str], needs_val: 
             dataset.mirrored = cfg.get("mirrored") or dataset.get("mirrored")
         elif not isinstance(metric := cfg[f"{phase}_evaluator"], dict) or metric["type"] != "SceneMetric":
             cfg[f"{phase}_evaluator"] = dict(type="SceneMetric")
+
+
+def set_task(cfg: Config, phase: str) -> dict:
+    """Tell the data set and the head what the task of the "val" or "test" metric implies. Returns the rules."""
+    metric = cfg.get(f"{phase}_evaluator")
+    if not (cfg.model.get("relation_head") and isinstance(metric, dict) and metric["type"] == "SceneMetric"):
+        return {}
+    detects = cfg.model.base != "GivenBoxes"
+    task, k = find_task(name := metric.setdefault("task", "sgdet" if detects else "predcls")), metric.get("k")
+    if not detects and "labels" not in task.given:
+        raise MMRelError(GivenBoxes.no_images)
+    innermost_dataset(cfg[f"{phase}_dataloader"]).given = task.given
+    if k is not None and phase == "test":  # Before the head cuts its list to the best of the image.
+        cfg.model.relation_head.max_per_pair = k
+    return dict(protocol=task.protocol, task=name, k=k)
 
 
 def frozen_pipeline(test_pipeline: list[dict], with_relations: bool, flip_prob: float) -> list[dict]:

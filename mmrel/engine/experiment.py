@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import re
 import shutil
 from pathlib import Path
 
@@ -10,12 +11,11 @@ from mmdet.registry import RUNNERS
 from mmengine.config import Config
 from mmengine.dist import barrier, get_world_size, is_main_process
 from mmengine.logging import print_log
-from mmengine.runner import find_latest_checkpoint
 
 from mmrel.compat.runner import join_processes
 from mmrel.engine.checkpoints import TrainedModel, load_weights, open_checkpoint
-from mmrel.engine.given_candidates import candidates_as_detector, check_candidates
-from mmrel.engine.hooks import FiniteLossHook, LastMetricsHook
+from mmrel.engine.given_candidates import check_candidates, stand_in_detector
+from mmrel.engine.hooks import FiniteLossHook, LastMetricsHook, TripletCountHook
 from mmrel.engine.literals import dump_literals
 from mmrel.engine.results import save_results, save_with_verdict
 from mmrel.engine.runner import StageRunner
@@ -24,11 +24,28 @@ from mmrel.engine.testing import score_checkpoint
 from mmrel.errors import MMRelError
 from mmrel.files import replacing
 from mmrel.formats.folder import open_folder
+from mmrel.models.candidates.given import GivenCandidates
 from mmrel.models.detectors.output_cache import OutputCache, fingerprint
 
 _RESULTS = ("config.py", "metrics.json", "comparison.md", "comparison.json", "final.pth")
-_CACHE = ".mmrel_cache"  # It is deleted after training, so its name must be no user's.
-_RUN_KEYS = ("work_dir", "resume", "resume_from", "load_from", "launcher", "detector", "detector_config", "stage")
+CACHE = ".mmrel_cache"  # It is deleted after training, so its name must be no user's.
+_RUN_KEYS = (
+    "work_dir",
+    "resume",
+    "resume_from",
+    "load_from",
+    "launcher",
+    "detector",
+    "detector_config",
+    "stage",
+    "cache_dir",
+)
+
+
+def _latest_checkpoint(folder: Path) -> Path | None:
+    """Not by mmengine's `last_checkpoint`, which a crash can leave empty, and which breaks when the folder moves."""
+    found = [(re.fullmatch(r"(epoch|iter)_(\d+)", path.stem), path) for path in folder.glob("*.pth")]
+    return max(((int(name[2]), path) for name, path in found if name), default=(0, None))[1]
 
 
 @RUNNERS.register_module()
@@ -72,10 +89,10 @@ class Experiment:
             if stage != todo[-1]:
                 earlier = open_checkpoint(final)
         if is_main_process():
-            shutil.rmtree(self.work_dir / _CACHE, ignore_errors=True)
+            shutil.rmtree(self.work_dir / CACHE, ignore_errors=True)
             if todo[-1] == self.stages[-1] and final.parent != self.work_dir:
                 for name in (name for name in _RESULTS if final.with_name(name).is_file()):
-                    with replacing(self.work_dir / name) as partial:
+                    with replacing(self.work_dir / name, durable=True) as partial:
                         shutil.copyfile(final.with_name(name), partial)
         barrier()
         return self.work_dir / "final.pth" if todo[-1] == self.stages[-1] else final
@@ -91,7 +108,7 @@ class Experiment:
         if not todo:
             raise MMRelError(
                 "--detector is for stages that learn on a frozen detector, and this trains the detector itself. "
-                "To fine-tune, use --cfg-options load_from=CHECKPOINT."
+                "To fine-tune, use --load-from CHECKPOINT."
             )
         return todo
 
@@ -103,6 +120,8 @@ class Experiment:
                 raise MMRelError('No data set is named. Pass --data DIR, or set data = "DIR" in the config.')
             return
         folder = open_folder(self.cfg.data)
+        for name in folder.splits:  # A wrong row should stop the run now, and not at its validation.
+            folder.split(name)
         split = self.cfg.train_dataloader.dataset.get("split") or folder.train_split
         scenes = folder.split(split).scenes
         if not any(len(scene.boxes) for scene in scenes):
@@ -117,13 +136,15 @@ class Experiment:
         if stage == "detector":
             return None
         if self.cfg.get("candidates"):
-            return candidates_as_detector(self.cfg)
+            return stand_in_detector(self.cfg)
         before = self.stages[: self.stages.index(stage)]
         source = self.cfg.get("detector")
         if before and (self._folder(before[-1]) / "final.pth").is_file() and (before[-1] != "detector" or not source):
             earlier = open_checkpoint(self._folder(before[-1]) / "final.pth")
         elif source:
             earlier = open_checkpoint(source, self.cfg.get("detector_config"))
+        elif self.cfg.model.get("base") == "GivenBoxes":
+            earlier = stand_in_detector(self.cfg)
         else:
             raise MMRelError(f"The {stage} learns on a frozen model. Pass --detector CHECKPOINT.")
         if lacking := [part for part in before if part in RELATION_STAGES and not earlier.model.get(part)]:
@@ -132,9 +153,8 @@ class Experiment:
 
     def _refuse_overwriting(self, todo: list[str]) -> None:
         folders = [self._folder(stage) for stage in todo] + [self.work_dir] * (todo[-1] == self.stages[-1])
-        used = [
-            path for folder in folders for name in (*_RESULTS, "last_checkpoint") if (path := folder / name).exists()
-        ]
+        used = [path for folder in folders for name in _RESULTS if (path := folder / name).exists()]
+        used += filter(None, map(_latest_checkpoint, folders))
         if used and not self.cfg.get("resume"):
             raise MMRelError(
                 f"{used[0].parent}: already holds a run, or at least a {used[0].name}. "
@@ -147,8 +167,10 @@ class Experiment:
         stored.model.pop("amp", None)
         dump_literals(stored.to_dict())  # What cannot be stored should fail now, and not after the training.
         cfg.work_dir = str(folder)
-        latest = find_latest_checkpoint(cfg.work_dir) if (folder / "last_checkpoint").is_file() else None
-        cfg.resume, cfg.load_from = (True, latest) if latest else (False, cfg.get("load_from"))
+        latest = _latest_checkpoint(folder)
+        cfg.resume, cfg.load_from = (True, str(latest)) if latest else (False, cfg.get("load_from"))
+        for leftover in folder.glob(".*.pth.*.partial") if is_main_process() else ():
+            leftover.unlink()
         if self.cfg.get("resume_from") and stage == self._stages_to_run()[0]:
             cfg.resume, cfg.load_from = True, self.cfg.resume_from
 
@@ -166,6 +188,8 @@ class Experiment:
         last_metrics = LastMetricsHook()
         runner.register_hook(last_metrics)
         runner.register_hook(FiniteLossHook())
+        if stage == "relation_head":
+            runner.register_hook(TripletCountHook())
         runner.train()
         if stage == "post_processor":
             if is_main_process():
@@ -179,12 +203,13 @@ class Experiment:
 
     def _freeze(self, runner: StageRunner, earlier: TrainedModel, stage: str) -> None:
         detector = runner.detector
-        load_weights(detector, earlier, fresh=untrained_parts(stage))
-        if runner.cfg.get("candidates"):
+        load_weights(detector, earlier.weights, earlier.source, fresh=untrained_parts(stage))
+        if isinstance(detector, GivenCandidates):
             return
         detector.frozen.zooms = runner.cfg.get("zooms") or detector.frozen.zooms  # type: ignore[union-attr]
         unused = (*untrained_parts(stage), *RELATION_STAGES)  # None of their weights changes the detections.
         settings = {k: v for k, v in runner.cfg.model.to_dict().items() if k not in (*RELATION_STAGES, "trains")}
         weights = [value for name, value in detector.state_dict().items() if not name.startswith(unused)]
+        folder = Path(self.cfg.get("cache_dir") or self.work_dir) / CACHE
         max_bytes = runner.cfg.get("cache_gb", 8) * 1e9 / get_world_size()
-        detector.frozen.cache = OutputCache(self.work_dir / _CACHE, fingerprint(repr(settings), weights), max_bytes)  # type: ignore[union-attr]
+        detector.frozen.cache = OutputCache(folder, fingerprint(repr(settings), weights), max_bytes)  # type: ignore[union-attr]

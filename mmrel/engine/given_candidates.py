@@ -1,4 +1,4 @@
-"""Training learned NMS from a file of candidates, in place of a detector."""
+"""Training on boxes from a file, in place of a detector."""
 
 import numpy as np
 from mmengine.config import Config, ConfigDict
@@ -14,14 +14,19 @@ _SAMPLED_IMAGES, _SAMPLED_BOXES = 200, 500
 _DUPLICATE_IOU = 0.75  # Above the loosest threshold that detectors ship with, YOLO's 0.7.
 
 
-def candidates_as_detector(cfg: Config) -> TrainedModel:
-    folder = open_folder(cfg.data)
-    test_cfg = dict(nms=dict(type="nms", iou_threshold=0.5), max_per_img=100)
-    model = ConfigDict(
-        type="RelationDetector", base="GivenCandidates", num_classes=len(folder.classes), test_cfg=test_cfg
-    )
-    pipeline = [dict(type="LoadNoImage"), dict(type="PackDetInputs")]
-    return TrainedModel(", ".join(cfg.candidates), model, pipeline, {}, folder.classes, [], cfg.data)
+def boxes_only(source: str, classes: list[str]) -> TrainedModel:
+    """In a detector's place, where the boxes are given."""
+    model = ConfigDict(type="RelationDetector", base="GivenBoxes", num_classes=len(classes))
+    return TrainedModel(source, model, [dict(type="LoadNoImage"), dict(type="PackDetInputs")], {}, classes, [], None)
+
+
+def stand_in_detector(cfg: Config) -> TrainedModel:
+    """For `cfg.candidates`, or without them for the annotated boxes."""
+    stand_in = boxes_only(cfg.data, open_folder(cfg.data).classes)
+    if cfg.get("candidates"):
+        own_nms = dict(nms=dict(type="nms", iou_threshold=0.5), max_per_img=100)
+        stand_in.model.update(base="GivenCandidates", test_cfg=own_nms)
+    return stand_in
 
 
 def check_candidates(cfg: Config) -> list[str]:

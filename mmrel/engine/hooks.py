@@ -1,4 +1,4 @@
-"""Hooks that every stage runs."""
+"""Hooks that the stages run."""
 
 from typing import Any
 
@@ -21,6 +21,20 @@ class FiniteLossHook(Hook):
                 f"The loss is {outputs['loss'].item()} at step {runner.iter + 1}, on {images}. "
                 "Check these images' annotations, or lower optim_wrapper.optimizer.lr."
             )
+
+
+class TripletCountHook(Hook):
+    """Shows the relation head the training data's triplets, after any checkpoint has been loaded."""
+
+    priority = "HIGH"  # Before `EMAHook` copies the buffers.
+
+    def before_train(self, runner: Any) -> None:
+        dataset = runner.train_dataloader.dataset
+        while hasattr(dataset, "dataset"):
+            dataset = dataset.dataset
+        parts = getattr(dataset, "datasets", [dataset])
+        triplets = torch.cat([torch.from_numpy(part.triplet_labels()) for part in parts])
+        runner.detector.relation_head.count(triplets.to(runner.detector.data_preprocessor.device))
 
 
 class LastMetricsHook(Hook):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 import statistics
 from collections.abc import Callable
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 from mmengine.config import Config
 from mmengine.dist import barrier, is_main_process
 
-from mmrel.engine.experiment import Experiment
+from mmrel.engine.experiment import CACHE, Experiment
 from mmrel.engine.testing import loaded_runner
 from mmrel.files import replacing
 from mmrel.formats.coco import coco_document
@@ -47,10 +48,15 @@ class Runs:
         place = self.place(name, cfg, options, seed)
         if not (place / "final.pth").is_file():
             own = {"work_dir": str(place), "data": str(self.data.root), "resume": True, "randomness.seed": seed}
+            own["cache_dir"] = str(self.folder)
             Experiment(cfg, options | own).train()
             for path in (*place.rglob("epoch_*.pth"), *place.rglob("iter_*.pth")) if is_main_process() else ():
                 path.unlink()
         return place / "final.pth"
+
+    def forget_detector_outputs(self) -> None:
+        """The runs share them."""
+        shutil.rmtree(self.folder / CACHE, ignore_errors=True)
 
     def remembered(self, key: tuple, compute: Callable[[], dict]) -> dict:
         path = self.folder / "scores" / f"{digest(key, self.annotations)}.json"

@@ -2,18 +2,17 @@
 
 import copy
 import sys
-from pathlib import Path
 
 from mmengine.config import Config, ConfigDict
 
-from mmrel.compat.checkpoint_io import load_file
-from mmrel.engine.checkpoints import TrainedModel, stored_classes
+from mmrel.engine.checkpoints import TrainedModel
 from mmrel.engine.configs import (
     frozen_pipeline,
     innermost_dataset,
     set_data,
     set_image_scale,
     set_label_counts,
+    set_task,
     wrapped,
 )
 from mmrel.errors import MMRelError
@@ -55,8 +54,6 @@ def stage_config(base: Config, stage: str, earlier: TrainedModel | None, options
     for part in untrained_parts(stage)[1:]:
         if part in stages or part in RELATION_STAGES or stage != "detector":
             cfg.model.pop(part, None)
-    if earlier is not None:  # It would replace the frozen weights.
-        cfg.pop("load_from", None)
     set_image_scale(cfg)
     imports = (cfg.get("custom_imports") or {}).get("imports", [])
     imports = [imports] if isinstance(imports, str) else imports
@@ -69,20 +66,15 @@ def stage_config(base: Config, stage: str, earlier: TrainedModel | None, options
         cfg.train_cfg.val_begin = sys.maxsize
     if cfg.get("data"):
         folder = open_folder(cfg.data)
-        classes = earlier.classes if earlier else _in_trained_order(folder.classes, cfg.get("load_from"))
+        classes = earlier.classes if earlier else folder.classes
         predicates = folder.predicates if stage in RELATION_STAGES else []
         set_label_counts(cfg.model, classes, predicates)
         set_data(cfg, classes, predicates, needs_val=stage == "post_processor")
     if stage == "pair_filter":  # It changes no prediction until there is a head.
         cfg.val_dataloader = cfg.val_evaluator = cfg.val_cfg = None
+    set_task(cfg, "val")
     cfg.setdefault("find_unused_parameters", True)  # A batch without boxes or pairs leaves some layers unused.
     return cfg
-
-
-def _in_trained_order(classes: list[str], load_from: str | None) -> list[str]:
-    """A model that is fine-tuned on its own classes keeps their order, however the data lists them."""
-    trained = stored_classes(load_file(load_from)) if load_from and Path(load_from).is_file() else []
-    return trained if set(trained) == set(classes) else classes
 
 
 def _build_on(cfg: Config, stage: str, earlier: TrainedModel) -> None:

@@ -7,14 +7,18 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from mmdet.evaluation import DumpDetResults
+from mmdet.registry import MODELS
 from mmengine.config import Config
+from mmengine.registry import init_default_scope
+from torch import nn
 
 from mmrel.engine.checkpoints import TrainedModel, load_weights, open_checkpoint
-from mmrel.engine.configs import innermost_dataset, load_config, set_data, set_image_scale, set_label_counts
+from mmrel.engine.configs import innermost_dataset, load_config, set_data, set_image_scale, set_label_counts, set_task
+from mmrel.engine.reporting import ReportHook
 from mmrel.engine.runner import StageRunner
 from mmrel.errors import MMRelError
-from mmrel.evaluation.protocols import find_task
-from mmrel.models.candidates.given import NO_IMAGES
+from mmrel.evaluation.metric import SceneMetric
+from mmrel.models.candidates.given import GivenCandidates
 
 
 def inference_config(trained: TrainedModel, base: Config | None = None) -> Config:
@@ -28,6 +32,15 @@ def inference_config(trained: TrainedModel, base: Config | None = None) -> Confi
     innermost_dataset(cfg.test_dataloader).pipeline = copy.deepcopy(trained.pipeline)
     set_label_counts(cfg.model, trained.classes, trained.predicates)
     return cfg
+
+
+def built_model(trained: TrainedModel, cfg: Config | None = None) -> nn.Module:
+    """With its weights, ready to predict. `cfg` is from `inference_config`."""
+    init_default_scope("mmdet")
+    model = MODELS.build((cfg := cfg or inference_config(trained)).model)
+    load_weights(model, trained.weights, trained.source)
+    model.cfg, model.dataset_meta = cfg, dict(classes=trained.classes, predicates=trained.predicates, palette="random")
+    return model.eval()
 
 
 @contextmanager
@@ -48,21 +61,29 @@ def loaded_runner(
         set_image_scale(cfg)
     if (cfg.model.get("base") == "GivenCandidates") != bool(cfg.get("candidates")):
         raise MMRelError(
-            f"{checkpoint}: has a detector, so it takes no --candidates." if cfg.get("candidates") else NO_IMAGES
+            f"{checkpoint}: has a detector, so it takes no --candidates."
+            if cfg.get("candidates")
+            else GivenCandidates.no_images
         )
     if cfg.get("data") or innermost_dataset(cfg.test_dataloader).type == "SceneDataset":
         cfg.data = cfg.get("data") or trained.data
         if not cfg.data:
             raise MMRelError(f"{checkpoint}: does not say which data it was trained on. Pass --data DIR.")
         set_data(cfg, trained.classes, trained.predicates)
-    rules = _set_task(cfg, str(checkpoint))
+    if not cfg.model.get("relation_head") and "task" in cfg.test_evaluator:
+        raise MMRelError(f"{checkpoint}: predicts no relations, so it has no such task. Leave --task out.")
+    rules = set_task(cfg, "test")
 
     with tempfile.TemporaryDirectory() as scratch:
         cfg.work_dir = cfg.get("work_dir") or scratch
         runner = StageRunner.from_cfg(cfg)
-        load_weights(runner.detector, trained)
+        load_weights(runner.detector, trained.weights, trained.source)
         if cfg.get("dump_results"):
             runner.test_evaluator.metrics.append(DumpDetResults(out_file_path=cfg.dump_results))
+        if cfg.get("report_dir"):
+            if not isinstance(metric := runner.test_evaluator.metrics[0], SceneMetric):
+                raise MMRelError("A report needs the data as a folder. Pass --data DIR.")
+            runner.register_hook(ReportHook(cfg.report_dir, metric))
         yield runner, dict(split=innermost_dataset(cfg.test_dataloader).get("split")) | rules
 
 
@@ -71,18 +92,3 @@ def score_checkpoint(checkpoint: str | Path, base: Config | None = None, options
     with loaded_runner(checkpoint, base, options) as (runner, rules):
         metrics = runner.test()
     return rules | {key: value for key, value in metrics.items() if not key.endswith("time")}
-
-
-def _set_task(cfg: Config, checkpoint: str) -> dict:
-    """Tell the data set and the head what the metric's task implies."""
-    metric = cfg.test_evaluator if isinstance(cfg.test_evaluator, dict) else {}
-    name, k = metric.get("task", "sgdet"), metric.get("k")
-    task = find_task(name)
-    if not cfg.model.get("relation_head"):
-        if "task" in metric:
-            raise MMRelError(f"{checkpoint}: predicts no relations, so it has no task {name}. Leave --task out.")
-        return {}
-    innermost_dataset(cfg.test_dataloader).given = task.given
-    if k is not None:  # Before the head cuts its list to the best of the image.
-        cfg.model.relation_head.max_per_pair = k
-    return dict(protocol=task.protocol, task=name, k=k)

@@ -4,9 +4,8 @@ from collections import defaultdict
 from pathlib import Path, PureWindowsPath
 
 from mmrel.errors import MMRelError
-from mmrel.evaluation.boxes import box_metrics
-from mmrel.evaluation.protocols import SCORE_THR, TASKS, find_task
-from mmrel.evaluation.triplets import match, summarise, unseen
+from mmrel.evaluation.protocols import TASKS, find_task
+from mmrel.evaluation.scorer import Scorer
 from mmrel.formats.annotations import Annotations, Scene
 from mmrel.formats.coco import read_coco
 from mmrel.formats.folder import open_folder
@@ -27,7 +26,7 @@ def evaluate(
     if protocol not in (None, rules.protocol):
         raise MMRelError(f"The task {name} belongs to the protocol {rules.protocol}, not to {protocol}.")
     folder = open_folder(gt)
-    truth, predicted = folder.as_written(folder.test_split), read_coco(Path(pred), needs_sizes=False)
+    truth, predicted = folder.as_written(folder.test_split), read_coco(Path(pred)).checked()
 
     notes: list[str] = []
     classes = _joined("classes", truth.classes, predicted.classes, pred, notes)
@@ -37,12 +36,10 @@ def evaluate(
     seen = None
     if train is not None:
         trained = open_folder(train)
-        seen = trained.as_written(trained.first_of("train", "trainval") or trained.splits[0]).triplet_names()
+        seen = trained.as_written(trained.first_of("train", "trainval") or trained.splits[0]).triplet_counts()
 
-    matches = [match(true, scene, rules, k, SCORE_THR) for true, scene in zip(truth.scenes, scenes)]
-    novel = None if seen is None else [unseen(scene, classes, predicates, seen) for scene in truth.scenes]
-    metrics = {} if rules.given else box_metrics(truth.scenes, scenes, classes)
-    metrics |= summarise(matches, rules, novel=novel, predicates=predicates)
+    scorer = Scorer(rules, classes, predicates, k, trained=seen)
+    metrics = scorer.metrics(list(map(scorer.score, truth.scenes, scenes)), each_class=False, each_predicate=True)
     return dict(protocol=rules.protocol, task=name, k=k) | metrics, notes
 
 

@@ -1,15 +1,14 @@
 """The mmengine metric."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
-import numpy as np
 from mmdet.registry import METRICS
 from mmengine.evaluator import BaseMetric
 
-from mmrel.evaluation.boxes import box_metrics
 from mmrel.evaluation.protocols import SCORE_THR, find_task
-from mmrel.evaluation.triplets import match, summarise, unseen
+from mmrel.evaluation.scorer import Scorer
 from mmrel.structures import scene_of
 
 
@@ -34,20 +33,13 @@ class SceneMetric(BaseMetric):
         self.task, self.k, self.score_thr = find_task(task), k, score_thr
         self.classwise = classwise
 
+    @cached_property
+    def scorer(self) -> Scorer:
+        classes, predicates, trained = map(self.dataset_meta.get, ("classes", "predicates", "trained_triplets"))
+        return Scorer(self.task, classes, predicates or (), self.k, self.score_thr, trained)
+
     def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
-        for sample in data_samples:
-            truth, predicted = sample["truth"], scene_of(sample)
-            matches = match(truth, predicted, self.task, self.k, self.score_thr) if "pred_relations" in sample else None
-            truth.masks = None
-            self.results.append((truth, predicted.keep_relations(np.zeros(0, dtype=int)), matches))
+        self.results += [self.scorer.score(sample["truth"], scene_of(sample)) for sample in data_samples]
 
     def compute_metrics(self, results: list) -> dict[str, float]:
-        truths, predictions, matches = zip(*results)
-        metrics = (
-            {} if self.task.given else box_metrics(truths, predictions, self.dataset_meta["classes"], self.classwise)
-        )
-        if matches[0] is None:
-            return metrics
-        classes, predicates, seen = (self.dataset_meta.get(key) for key in ("classes", "predicates", "seen_triplets"))
-        novel = None if seen is None else [unseen(truth, classes, predicates, seen) for truth in truths]
-        return metrics | summarise(matches, self.task, novel=novel, predicates=predicates if self.classwise else ())
+        return self.scorer.metrics(results, self.classwise, self.classwise)

@@ -1,6 +1,6 @@
 """Matches predicted triplets to annotated ones, and sums the matches up."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -81,7 +81,7 @@ def match(truth: Scene, predicted: Scene, task: Task, k: int | None, score_thr: 
     return Matches(truth.relations[:, 1], found_at, guesses, scores, right, confident)
 
 
-def unseen(truth: Scene, classes: Sequence[str], predicates: Sequence[str], seen: frozenset) -> np.ndarray:
+def unseen(truth: Scene, classes: Sequence[str], predicates: Sequence[str], seen: Container) -> np.ndarray:
     """[G], for the annotations whose three names never occur together in training."""
     return np.array([name not in seen for name in truth.triplet_names(classes, predicates)], dtype=bool)
 
@@ -98,6 +98,15 @@ def _average_precisions(matches: Sequence[Matches], counts: dict[int, int]) -> l
         precision = own.cumsum() / np.arange(1, len(own) + 1)
         areas.append(float(np.maximum.accumulate(precision[::-1])[::-1][own].sum() / count))
     return areas
+
+
+def _best_threshold(matches: Sequence[Matches], num_annotations: int) -> dict[str, float]:
+    """In steps of 0.01."""
+    scores, right = (np.concatenate([getattr(one, name) for one in matches]) for name in ("scores", "right"))
+    steps = (100 * scores).clip(0, 99).astype(int)
+    shown, found = (np.bincount(steps, weights, 100)[::-1].cumsum()[::-1] for weights in (None, right))
+    f1 = 2 * found / (shown + num_annotations)
+    return dict(best_F1=float(f1.max()), best_score_thr=int(f1.argmax()) / 100)
 
 
 def summarise(
@@ -134,6 +143,7 @@ def summarise(
     right = sum(int(one.right[: one.num_confident].sum()) for one in matches)
     metrics |= dict(precision=right / max(confident, 1), recall=right / len(ranks))
     metrics |= dict(F1=2 * right / (confident + len(ranks)), AP=float(np.mean(each["AP"])))
+    metrics |= _best_threshold(matches, len(ranks))
     for i, kind in enumerate(by_predicate if predicates else ()):
         metrics |= {f"predicate/{predicates[kind]}/{name}": values[i] for name, values in each.items()}
     return metrics

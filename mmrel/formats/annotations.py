@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image
 
 from mmrel.errors import MMRelError
 
@@ -93,24 +94,43 @@ class Scene:
         names = [classes[label] for label in self.labels.tolist()]
         return [(names[s], predicates[p], names[o]) for s, p, o in self.relations.tolist()]
 
-    def confident(self, threshold: float) -> Scene:
-        """The boxes and relations that score at least `threshold`. A kept relation keeps its boxes."""
+    def box_names(self, classes: Sequence[str]) -> list[str]:
+        """Each box's class, with a number where several have it."""
+        totals, numbers = Counter(self.labels.tolist()), defaultdict(lambda: itertools.count(1))  # type: ignore[var-annotated]
+        return [classes[i] + (f" {next(numbers[i])}" if totals[i] > 1 else "") for i in self.labels.tolist()]
+
+    def confident(self, threshold: float, for_boxes: float | None = None) -> Scene:
+        """The relations and boxes that score at least `threshold`. A kept relation keeps its boxes."""
         scene = self.keep_relations(self.relation_scores >= threshold)
-        keep = scene.scores >= threshold
+        keep = scene.scores >= (threshold if for_boxes is None else for_boxes)
         keep[scene.relations[:, [0, 2]]] = True
         return scene.keep_boxes(keep)
 
 
 @dataclass
 class Annotations:
-    """A set of scenes, the names of their labels, and what was wrong in the file they came from."""
+    """A set of scenes, the names of their labels, and what was wrong in the file they came from.
+
+    Attributes:
+        problems: what was repaired, or does no harm.
+        errors: rows that were left out, because what they mean is not clear.
+        class_ids: the name of each id, where the file has ids.
+    """
 
     source: str
     scenes: list[Scene]
     classes: list[str]
     predicates: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
-    class_ids: dict[str, str] = field(default_factory=dict)  # The name of each id, where the file has ids.
+    class_ids: dict[str, str] = field(default_factory=dict)
+    errors: list[str] = field(default_factory=list)
+
+    def checked(self) -> Annotations:
+        """Itself, unless it has errors."""
+        if self.errors:
+            others = f" Run `mmrel inspect` to list all {len(self.errors):,} such rows." * (len(self.errors) > 1)
+            raise MMRelError(self.errors[0] + others)
+        return self
 
     def renamed(self, classes: Sequence[str], predicates: Sequence[str]) -> Annotations:
         """The same scenes with their labels as indices into other lists, matched by name."""
@@ -123,9 +143,9 @@ class Annotations:
             scenes.append(replace(scene, labels=to_class[scene.labels], relations=relations))
         return replace(self, scenes=scenes, classes=list(classes), predicates=list(predicates))
 
-    def triplet_names(self) -> frozenset[tuple[str, str, str]]:
-        """Every combination of subject, predicate and object that occurs."""
-        return frozenset(name for scene in self.scenes for name in scene.triplet_names(self.classes, self.predicates))
+    def triplet_counts(self) -> dict[tuple, int]:
+        """The rows of each combination of subject, predicate and object that occurs, by name."""
+        return Counter(name for scene in self.scenes for name in scene.triplet_names(self.classes, self.predicates))
 
     def without_relations(self) -> Annotations:
         return replace(self, scenes=[s.keep_relations(np.zeros(0, dtype=int)) for s in self.scenes], predicates=[])
@@ -158,13 +178,3 @@ def follow_boxes(relations: np.ndarray, kept: np.ndarray, num_boxes: int) -> tup
     moved = np.stack([places[relations[:, 0]], relations[:, 1], places[relations[:, 2]]], axis=1)
     surviving = moved.min(1) >= 0
     return moved[surviving], surviving
-
-
-def image_size(path: Path) -> tuple[int, int]:
-    """Width and height as the image is shown, from its header."""
-    try:
-        with Image.open(path) as image:
-            on_its_side = image.getexif().get(ExifTags.Base.Orientation, 1) > 4
-            return (image.height, image.width) if on_its_side else image.size
-    except OSError as error:
-        raise MMRelError(f"{path}: the annotations give no size for this image, and it cannot be read.") from error

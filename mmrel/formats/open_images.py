@@ -7,7 +7,8 @@ from functools import partial
 from pathlib import Path
 
 from mmrel.errors import MMRelError
-from mmrel.formats.annotations import Annotations, image_size
+from mmrel.formats.annotations import Annotations
+from mmrel.formats.images import read_header
 from mmrel.formats.reading import Readers, SceneOfRows, blaming, files_named, locate, split_in
 
 _CORNERS = ("XMin", "YMin", "XMax", "YMax")
@@ -64,7 +65,7 @@ def read_open_images(path: Path, split: str) -> Annotations:
     scenes = []
     for image_id, found in images.items():
         if (image := locate(f"{image_id}.jpg", folders)).is_file():
-            scenes.append(found.scene(image.name, size := image_size(image), image))
+            scenes.append(found.scene(image.name, size := read_header(image).size, image))
             scenes[-1].boxes *= [*size, *size]
     if not scenes:
         raise MMRelError(f"{path}: none of its images is in images/ or in a folder named after the {split} split.")

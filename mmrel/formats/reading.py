@@ -1,5 +1,6 @@
 """What the readers share."""
 
+import gc
 import json
 import math
 import re
@@ -14,6 +15,7 @@ from mmrel.formats.annotations import Annotations, Scene
 Readers = dict[str, Callable[[], Annotations]]
 """For each split that a folder has, what reads it."""
 
+ROW_ERRORS = (KeyError, TypeError, ValueError, AttributeError, OverflowError, IndexError)
 SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
@@ -38,21 +40,40 @@ def locate(name: str, folders: Sequence[Path]) -> Path:
 
 
 def read_json(path: Path, object_hook: Callable[[dict], Any] | None = None) -> Any:
+    collecting = gc.isenabled()
+    gc.disable()  # It would search the millions of new rows for cycles, again and again.
     try:
         return json.loads(path.read_bytes(), object_hook=object_hook)
-    except (OSError, ValueError, RecursionError) as error:
+    except RecursionError as error:
+        raise MMRelError(f"{path}: cannot be read as JSON: it is nested too deeply.") from error
+    except (OSError, ValueError) as error:
         raise MMRelError(f"{path}: cannot be read as JSON ({error}).") from error
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise MMRelError(f"{path}: is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def blame(path: Path, place: str, error: Exception) -> str:
+    """One of `ROW_ERRORS` as a message that says where the row is."""
+    if isinstance(error, KeyError):
+        return f"{path}: {place} has no {error}. Add it, or remove the row."
+    return f"{path}: {place} is wrong: {error}. Correct or remove it."
 
 
 @contextmanager
 def blaming(path: Path, place: Callable[[], str]) -> Iterator[None]:
-    """Turns what a wrong row raises into a message that says where it is."""
+    """Stops at a wrong row, with `blame`'s message."""
     try:
         yield
-    except KeyError as error:
-        raise MMRelError(f"{path}: {place()} has no {error}. Add it, or remove the row.") from error
-    except (TypeError, ValueError, AttributeError, OverflowError, IndexError) as error:
-        raise MMRelError(f"{path}: {place()} is wrong: {error}. Correct or remove it.") from error
+    except ROW_ERRORS as error:
+        raise MMRelError(blame(path, place(), error)) from error
 
 
 def plain_id(value: Any) -> str:

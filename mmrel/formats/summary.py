@@ -1,26 +1,37 @@
 """Counts what a data set holds."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Sequence
 
-from mmrel.formats.annotations import Scene
+import numpy as np
+
+from mmrel.formats.annotations import Annotations
 from mmrel.formats.folder import DataFolder
 
 
-def _counts(scenes: Iterable[Scene]) -> dict:
-    sizes = [(len(scene.boxes), len(scene.relations)) for scene in scenes]
-    return dict(images=len(sizes), boxes=sum(size[0] for size in sizes), relations=sum(size[1] for size in sizes))
+def _summary(parts: Sequence[Annotations]) -> dict:
+    classes: Counter[str] = Counter()
+    predicates: Counter[str] = Counter()
+    for part in parts:
+        labels, kinds = [s.labels for s in part.scenes], [s.relations[:, 1] for s in part.scenes]
+        for counts, names, used in ((classes, part.classes, labels), (predicates, part.predicates, kinds)):
+            rows = np.bincount(np.concatenate([np.zeros(0, np.int64), *used]), minlength=len(names))
+            counts.update(dict(zip(names, rows.tolist())))
+    errors = [error for part in parts for error in part.errors]
+    return dict(
+        images=sum(len(part.scenes) for part in parts),
+        boxes=classes.total(),
+        relations=predicates.total(),
+        classes=list(classes),
+        predicates=list(predicates),
+        counts=dict(classes=classes, predicates=predicates),
+        problems=errors + [problem for part in parts for problem in part.problems],
+        errors=errors,
+    )
 
 
 def summarise_folder(folder: DataFolder) -> dict:
     """Totals, and the same for each split. VOC's trainval repeats train and val, and then does not count again."""
-    splits = {name: folder.split(name) for name in folder.splits}
+    splits = {name: folder.split(name, strict=False) for name in folder.splits}
     counted = [part for name, part in splits.items() if name != "trainval" or "train" not in splits]
-    return _counts(scene for part in counted for scene in part.scenes) | dict(
-        classes=folder.classes,
-        predicates=folder.predicates,
-        problems=[problem for part in counted for problem in part.problems],
-        splits={
-            name: _counts(part.scenes) | dict(classes=part.classes, predicates=part.predicates, problems=part.problems)
-            for name, part in splits.items()
-        },
-    )
+    return _summary(counted) | dict(splits={name: _summary([part]) for name, part in splits.items()})

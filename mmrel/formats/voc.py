@@ -8,9 +8,9 @@ from xml.etree import ElementTree
 import numpy as np
 
 from mmrel.errors import MMRelError
-from mmrel.formats.annotations import Annotations, Scene, image_size
+from mmrel.formats.annotations import Annotations, Scene
+from mmrel.formats.images import IMAGE_SUFFIXES
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
@@ -26,15 +26,19 @@ def read_voc(files: Sequence[Path], image_dirs: Sequence[Path], source: str) -> 
         for path in sorted(folder.glob("*"))
         if path.suffix.lower() in IMAGE_SUFFIXES
     }
-    scenes, names = [], []
+    scenes, names, errors = [], [], []
     for file in files:
-        scene, scene_names = _read_file(file, images)
+        try:
+            scene, scene_names = _read_file(file, images)
+        except MMRelError as error:
+            errors.append(str(error))
+            continue
         scenes.append(scene)
         names.append(scene_names)
     classes = {name: i for i, name in enumerate(sorted({name for some in names for name in some}))}
     for scene, some in zip(scenes, names):
         scene.labels = np.array([classes[name] for name in some], dtype=np.int64)
-    return Annotations(source, scenes, list(classes))
+    return Annotations(source, scenes, list(classes), errors=errors)
 
 
 def _read_file(file: Path, images: dict[str, Path]) -> tuple[Scene, list[str]]:
@@ -54,11 +58,11 @@ def _read_file(file: Path, images: dict[str, Path]) -> tuple[Scene, list[str]]:
         if not _text(element, "name"):
             raise MMRelError(f"{place} has no <name>. Add it, or remove the object.")
         names.append(_text(element, "name"))
-        boxes.append([_number(element, f"bndbox/{corner}", place) for corner in _CORNERS])
+        x1, y1, x2, y2 = (_number(element, f"bndbox/{corner}", place) for corner in _CORNERS)
+        boxes.append([min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2)])
         difficult.append(_text(element, "difficult").lower() in ("1", "true"))
     width, height = (int(_number(root, f"size/{side}", f"{file}: the image", "0")) for side in ("width", "height"))
-    size = (width, height) if width > 0 and height > 0 else image_size(path)
-    scene = Scene.of(path.name, size, boxes, [0] * len(names), crowd=difficult)
+    scene = Scene.of(path.name, (width, height), boxes, [0] * len(names), crowd=difficult)
     scene.path = path
     return scene, names
 

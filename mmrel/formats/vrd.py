@@ -3,7 +3,8 @@
 from functools import partial
 from pathlib import Path
 
-from mmrel.formats.annotations import Annotations, image_size
+from mmrel.formats.annotations import Annotations
+from mmrel.formats.images import read_header
 from mmrel.formats.reading import Readers, SceneOfRows, blaming, files_named, index_into, locate, read_json, split_in
 
 
@@ -38,7 +39,7 @@ def read_vrd(path: Path, split: str) -> Annotations:
                     ends.append(found.box(index_into(classes, end["category"], "category"), (x1, y1, x2, y2)))
                 found.relations.append((ends[0], index_into(predicates, row["predicate"], "predicate"), ends[1]))
             image = locate(name, [*folders, path.parent / "images"])
-            size = sizes.get(Path(name).stem) or (image_size(image) if image.is_file() else None)
+            size = sizes.get(Path(name).stem) or (read_header(image).size if image.is_file() else None)
             scenes.append(scene := found.scene(name, size or (0, 0), image))
             if size is None:
                 scene.width, scene.height = (int(side) + 1 for side in scene.boxes[:, 2:].max(0, initial=0))

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from mmrel.ops.box_pairs import BoxPairs
+from mmrel.ops.exporting import exporting
 
 _MASKED = -3e4  # Finite, so that a query without keys makes no NaN.
 _CPU_TILE = 1 << 16  # In pairs: a tile's buffers stay in the processor's cache.
@@ -142,6 +143,8 @@ def relation_attention(query: Tensor, key: Tensor, value: Tensor, pairs: BoxPair
     Returns:
         [B, N, H, V].
     """
+    if exporting():
+        return (attention_weights(query, key, pairs, weigh) @ value.transpose(1, 2)).transpose(1, 2)
     if pairs.count == 0:
         return value.new_zeros(*query.shape[:3], value.shape[3])
     if value.dtype == torch.float16:  # Too narrow for weights near G's floor.

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from mmrel.ops.exporting import exporting
+
 _MIN_ROWS = 128  # oneDNN repacks the weight on every call, which fewer rows do not repay.
 _MIN_WORK = 1 << 28  # In multiply-adds. Smaller products gain less than oneDNN takes to set up a new shape.
 
@@ -42,7 +44,7 @@ class _OneDNNLinear(torch.autograd.Function):
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`."""
-    rows = x.shape[:-1].numel()
+    rows = 0 if exporting() else x.shape[:-1].numel()
     large = rows >= _MIN_ROWS and rows * weight.numel() >= _MIN_WORK
     if not (large and x.device.type == "cpu" and torch.backends.mkldnn.is_available() and _multiplies_in_float32(x)):
         return F.linear(x, weight, bias)

@@ -2,7 +2,9 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
+from mmrel.ops.exporting import exporting
 from mmrel.ops.overlap import pairwise_iou
 
 _MIN_IOU = 0.2
@@ -13,7 +15,7 @@ _BLOCK = 512  # Boxes that are compared with their surroundings at once.
 @torch.no_grad()
 def strongest_neighbours(boxes: Tensor, scores: Tensor, labels: Tensor, images: Tensor, count: int) -> Tensor:
     """[N, count]: each box itself, then the others of its image by IoU² · √score. The box itself fills what is left."""
-    rows = torch.arange(len(boxes), device=boxes.device)
+    rows = torch.arange(boxes.shape[0], device=boxes.device)
     strengths = scores.sqrt()
 
     def among(own: Tensor, others: Tensor) -> Tensor:
@@ -21,12 +23,10 @@ def strongest_neighbours(boxes: Tensor, scores: Tensor, labels: Tensor, images: 
         priority = torch.threshold_(iou, _MIN_IOU, 0).square_().mul_(strengths[others])
         priority *= torch.where(labels[own, None] == labels[others], 1, _OTHER_CLASS)
         priority.masked_fill_((images[own, None] != images[others]) | (own[:, None] == others), 0)
-        best, places = priority.topk(min(count - 1, len(others)), dim=1)
-        found = own[:, None].repeat(1, count)
-        found[:, 1 : 1 + best.shape[1]] = torch.where(best > 0, others[places], own[:, None])
-        return found
+        best, places = F.pad(priority, (0, count)).topk(count - 1, dim=1)  # There may be fewer others than that.
+        return torch.cat([own[:, None], torch.where(best > 0, F.pad(others, (0, count))[places], own[:, None])], dim=1)
 
-    if len(boxes) <= _BLOCK:
+    if exporting() or len(boxes) <= _BLOCK:
         return among(rows, rows)
     # Blocks of boxes that lie side by side in one image need only look at the strip that they span.
     order = boxes[:, 0].argsort()

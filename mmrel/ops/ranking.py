@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from mmrel.ops.exporting import exporting
+
 
 def rank_within(groups: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
     """Sort rows by group, and inside a group by falling score. Ties keep their order.
@@ -21,5 +23,17 @@ def rank_within(groups: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
 
 def best_within(groups: Tensor, scores: Tensor, limit: int) -> Tensor:
     """The indices of each group's `limit` best rows, in the order of `rank_within`."""
+    if exporting():
+        return scores.argsort(descending=True, stable=True)[:limit]
     order, ranks = rank_within(groups, scores)
     return order[ranks < limit]
+
+
+def distinct_pairs(subjects: Tensor, objects: Tensor, scores: Tensor, per_box: int) -> Tensor:
+    """Of P pairs, the indices of those that beat their reverse and are among the `per_box` best of both their boxes."""
+    if not len(scores):
+        return subjects
+    low, high = torch.minimum(subjects, objects), torch.maximum(subjects, objects)
+    rows = best_within(low * (high.max() + 1) + high, scores, 1)
+    ends = best_within(torch.cat([subjects[rows], objects[rows]]), scores[rows].repeat(2), per_box)
+    return rows[(ends % len(rows)).bincount(minlength=len(rows)) == 2]

@@ -11,6 +11,8 @@ import torchvision
 from torch import Tensor
 from torch.nn import functional as F
 
+from mmrel.ops.exporting import exporting
+
 
 def _axis_weights(start: Tensor, end: Tensor, length: Tensor, bins: int, ratio: int) -> tuple[Tensor, Tensor, Tensor]:
     """Along one axis, for R boxes on maps `length` long: the pixels [R, bins, T] that each bin reads, their
@@ -92,6 +94,8 @@ def roi_align(
     Returns:
         [R, C, size, size], in the maps' type. Where the samples lie is worked out in float32 or better.
     """
+    if exporting() and len(maps) == 1:
+        return torchvision.ops.roi_align(maps[0], rois, size, 1 / strides[0], sampling_ratio, aligned=True)
     precision = torch.promote_types(maps[0].dtype, torch.float32)
     rois = rois.detach().to(precision)
     output = maps[0].new_empty(len(rois), maps[0].shape[1], size, size)

@@ -5,18 +5,21 @@ import torchvision
 from torch import Tensor
 
 from mmrel.errors import MMRelError
+from mmrel.ops.exporting import exporting
 from mmrel.ops.soft_nms import soft_nms
 
 
 def _apart(boxes: Tensor, groups: Tensor) -> Tensor:
     """Moved so that no two groups overlap. In float32, the 1,000th group would lose its fractions of a pixel."""
-    return boxes.double() + groups[:, None] * (boxes.max() - boxes.min() + 1).double() if len(boxes) else boxes.double()
+    corners = torch.cat([boxes.flatten(), boxes.new_zeros(1)])
+    return boxes.double() + groups[:, None] * (corners.max() - corners.min() + 1).double()
 
 
 @torch.no_grad()
 def grouped_nms(boxes: Tensor, scores: Tensor, groups: Tensor, iou_threshold: float) -> Tensor:
     """The rows that survive, best first."""
-    return torchvision.ops.nms(_apart(boxes, groups), scores.double(), iou_threshold)
+    precision = torch.float32 if exporting() else torch.float64  # ONNX's NMS has no other.
+    return torchvision.ops.nms(_apart(boxes, groups).to(precision), scores.to(precision), iou_threshold)
 
 
 def suppress(boxes: Tensor, scores: Tensor, groups: Tensor, settings: dict, limit: int) -> tuple[Tensor, Tensor]:

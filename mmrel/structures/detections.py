@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
 
 
 @dataclass
@@ -49,7 +50,7 @@ class Detections:
     ) -> Detections:
         """With no class distributions either. By default all are from one image."""
         images, empty = torch.zeros_like(labels) if images is None else images, boxes[:, :0]
-        return cls(boxes, scores, labels, images, torch.arange(len(boxes), device=boxes.device), empty, empty)
+        return cls(boxes, scores, labels, images, torch.arange(boxes.shape[0], device=boxes.device), empty, empty)
 
     @classmethod
     def from_regions(cls, boxes: Tensor, probs: Tensor, images: Tensor, feats: Tensor, min_score: float) -> Detections:
@@ -81,6 +82,30 @@ class Detections:
         """Without the regions that no detection points to."""
         used, regions = self.regions.unique(return_inverse=True)
         return replace(self, regions=regions, feats=self.feats[used], probs=self.probs[used])
+
+    def with_unknown_classes(self, unknown: Tensor) -> Detections:
+        """The regions where `unknown` [N] is True are as likely to be of one class as of another."""
+        background = self.probs[:, -1:]
+        even = torch.cat([((1 - background) / self.num_classes).expand(-1, self.num_classes), background], dim=1)
+        return replace(self, probs=torch.where(unknown[:, None], even, self.probs))
+
+    def translated(self, labels: Tensor, num_classes: int) -> Detections:
+        """With other `labels` [M], taken as certain, and no features. The label `num_classes` is an unknown class."""
+        regions = torch.arange(labels.shape[0], device=labels.device)
+        known = (labels[:, None] == torch.arange(num_classes, device=labels.device)).to(self.boxes.dtype)
+        found = replace(self, labels=labels, regions=regions, feats=self.boxes[:, :0], probs=F.pad(known, (0, 1)))
+        return found.with_unknown_classes(labels == num_classes)
+
+    def slots(self, batch_size: int) -> Tensor:
+        """[M], each row's place among those of its image."""
+        rows = torch.arange(self.images.shape[0], device=self.images.device)
+        return rows if batch_size == 1 else rows - torch.searchsorted(self.images, self.images)
+
+    def padded(self, values: Tensor, batch_size: int) -> Tensor:
+        """`values` [M, ...] as [B, the most of an image, ...], filled up with zeros."""
+        if batch_size == 1:
+            return values[None]
+        return pad_sequence(list(values.split(self.counts(batch_size))), batch_first=True)
 
     def clipped(self, shapes: Sequence[Sequence[int]]) -> Detections:
         """With the boxes inside their images, whose heights and widths are `shapes`."""

@@ -7,6 +7,9 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from mmrel.errors import MMRelError
+from mmrel.limits import MAX_PAIRED_BOXES
+from mmrel.ops.exporting import exporting
 from mmrel.structures.detections import Detections
 
 
@@ -19,6 +22,7 @@ class Pairs:
         image_sizes: [B, 2] as width, height, without the batch's padding.
         pixels: [B, 3, H, W], the network's normalised input.
         feature_map: [B, C, H / stride, W / stride], the detector's finest.
+        feats: [P, D], which a head's `prepare` may set.
     """
 
     detections: Detections
@@ -28,6 +32,7 @@ class Pairs:
     pixels: Tensor
     feature_map: Tensor
     stride: int
+    feats: Tensor | None = None
 
     @property
     def subject_boxes(self) -> Tensor:
@@ -46,15 +51,20 @@ class Pairs:
         return len(self.subjects)
 
     def __getitem__(self, rows: Tensor | slice) -> Pairs:
-        return replace(self, subjects=self.subjects[rows], objects=self.objects[rows])
+        feats = None if self.feats is None else self.feats[rows]
+        return replace(self, subjects=self.subjects[rows], objects=self.objects[rows], feats=feats)
 
     def chunks(self, size: int) -> list[Pairs]:
         """At least one, so that results can always be concatenated."""
+        if exporting():
+            return [self]
         return [self[start : start + size] for start in range(0, max(len(self), 1), size)]
 
 
 def all_pairs(images: Tensor) -> tuple[Tensor, Tensor]:
     """Subjects and objects of every ordered pair of different rows with the same image index [M]."""
-    others = ~torch.eye(len(images), dtype=torch.bool, device=images.device)
-    subjects, objects = ((images[:, None] == images) & others).nonzero().unbind(1)
+    if not exporting() and len(images) > MAX_PAIRED_BOXES and (most := int(images.bincount().max())) > MAX_PAIRED_BOXES:
+        raise MMRelError(f"An image has {most:,} boxes, and at most {MAX_PAIRED_BOXES:,} can be related. Tile it.")
+    rows = torch.arange(images.shape[0], device=images.device)
+    subjects, objects = ((images[:, None] == images) & (rows[:, None] != rows)).nonzero().unbind(1)
     return subjects, objects

@@ -1,1 +1,1 @@
-from mmrel.visualization.visualizer import SceneGraphVisualizer
+"""Pictures and reports. `visualizer` is the one module that needs torch."""

@@ -1,100 +1,108 @@
-"""Draws a scene's boxes, arrows and labels on its image."""
+"""Draws a scene's boxes, arrows and labels on its image, and its graph beside it."""
 
-import colorsys
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache
-from pathlib import Path
 
-import matplotlib
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image
 
 from mmrel.formats.annotations import Scene
+from mmrel.visualization.canvas import WHITE, Canvas, colour_of
 
-Colour = tuple[int, int, int]
-_MIN_SIDE = 1100  # Smaller images are enlarged, so that the labels have room.
-_MAX_LABELLED_ARROWS = 40
+_MIN_SIDE, _MAX_SIDE = 1000, 1600  # Small images are enlarged, so that the labels have room.
+_MAX_LABELLED_BOXES, _MAX_LABELLED_ARROWS = 100, 40
+_FEW = 12  # Boxes, up to which there is room for larger letters.
 
-
-def colour_of(index: int, brightness: float = 0.75) -> Colour:
-    """Steps of the golden angle keep neighbouring indices apart."""
-    red, green, blue = colorsys.hsv_to_rgb((0.58 + index * 0.382) % 1, 0.9, brightness)
-    return int(255 * red), int(255 * green), int(255 * blue)
+Edges = dict[tuple[int, int], list[int]]
 
 
-@cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(Path(matplotlib.get_data_path()) / "fonts" / "ttf" / "DejaVuSans.ttf", size)
+def _edges(scene: Scene) -> Edges:
+    """Each pair's predicates. Both are best first."""
+    edges = defaultdict(list)
+    for subject, predicate, target in scene.relations[np.argsort(-scene.relation_scores, kind="stable")].tolist():
+        edges[subject, target].append(predicate)
+    return edges
 
 
-class _Canvas:
-    def __init__(self, image: Image.Image) -> None:
-        self.image, self.draw = image, ImageDraw.Draw(image, "RGBA")
-        self.unit = max(image.size) / _MIN_SIDE
-        self.font = _font(round(12 * self.unit))
-        self.taken = np.zeros((0, 4))
-
-    def arrow(self, start: np.ndarray, end: np.ndarray, colour: Colour) -> None:
-        along = (end - start) / max(np.hypot(*(end - start)), 1e-6) * self.unit
-        across = np.array([-along[1], along[0]])
-        self.draw.line([tuple(start), tuple(end - 10 * along)], colour, round(3 * self.unit))
-        self.draw.polygon([tuple(end), *(tuple(end - 14 * along + side * across) for side in (-6, 6))], colour)
-
-    def text_size(self, text: str) -> np.ndarray:
-        return np.array([self.font.getlength(text) + 4 * self.unit, 15 * self.unit])
-
-    def label(self, text: str, centres: Sequence[np.ndarray], fill: Colour, ink: Colour) -> None:
-        """At the first of `centres` where it covers least of the labels before it."""
-        size = self.text_size(text)
-        corners = np.clip(np.array(centres) - size / 2, 0, np.maximum(self.image.size - size, 0))[:, None]
-        covered = (np.minimum(corners + size, self.taken[:, 2:]) - np.maximum(corners, self.taken[:, :2])).clip(min=0)
-        corner = corners[covered.prod(2).sum(1).argmin(), 0]
-        self.taken = np.vstack([self.taken, [*corner, *(corner + size)]])
-        self.draw.rectangle(self.taken[-1].tolist(), (*fill, 215))
-        self.draw.text(tuple(corner + size / 2), text, ink, self.font, anchor="mm")
+def _draw_edges(canvas: Canvas, boxes: np.ndarray | dict, edges: Edges, width: float) -> list[tuple]:
+    arrows = [(*canvas.ends_between(boxes[s], boxes[o]), labels) for (s, o), labels in edges.items()]
+    for start, end, labels in arrows:
+        canvas.arrow(start, end, colour_of(labels[0] + 1, 0.8), width)
+    return arrows
 
 
-def _arrow_ends(subject: np.ndarray, target: np.ndarray, unit: float) -> tuple[np.ndarray, np.ndarray]:
-    """From edge to edge if the boxes are apart, else between their centres; beside the axis, to pass its reverse."""
-    start, end = (subject[:2] + subject[2:]) / 2, (target[:2] + target[2:]) / 2
-    line = end - start
-    length = max(np.hypot(*line), 1e-6)
-    leave, enter = (((box[2:] - box[:2]) / 2 / np.abs(line).clip(min=1e-6)).min() for box in (subject, target))
-    if (1 - leave - enter) * length > 16 * unit:
-        start, end = start + leave * line, end - enter * line
-    aside = np.array([-line[1], line[0]]) / length * 5 * unit
-    return start + aside, end + aside
+def _label_edges(canvas: Canvas, arrows: list[tuple], predicates: Sequence[str]) -> None:
+    for start, end, labels in arrows[:_MAX_LABELLED_ARROWS]:
+        canvas.label_arrow(", ".join(predicates[label] for label in labels), start, end, colour_of(labels[0] + 1, 0.55))
 
 
-def draw_scene(rgb: np.ndarray, scene: Scene, classes: Sequence[str], predicates: Sequence[str]) -> np.ndarray:
-    """`rgb` [H, W, 3] with all of `scene` on it. Scores below 1 are shown."""
-    classes, predicates = ([" ".join(name.split()) for name in names] for names in (classes, predicates))  # one line
-    scale = max(_MIN_SIDE / max(rgb.shape[:2]), 1)
-    size = round(rgb.shape[1] * scale), round(rgb.shape[0] * scale)
-    canvas, boxes = _Canvas(Image.fromarray(rgb).resize(size, Image.Resampling.BILINEAR)), scene.boxes * scale
+def draw_on_image(
+    rgb: np.ndarray, scene: Scene, classes: Sequence[str], predicates: Sequence[str], side: int | None = None
+) -> Canvas:
+    """`rgb` [H, W, 3], at any size, with all of `scene` on it. `side` is the length of the result's longer side."""
+    side = side or int(np.clip(max(rgb.shape[:2]), _MIN_SIDE, _MAX_SIDE))
+    size = [max(round(length * side / max(rgb.shape[:2])), 1) for length in rgb.shape[1::-1]]
+    image = Image.fromarray(rgb).resize((size[0], size[1]), Image.Resampling.BILINEAR, reducing_gap=2)
+    canvas = Canvas(image, max(side / (750 if len(scene.boxes) <= _FEW else 1000), 0.85))
+    boxes = scene.boxes * side / (max(scene.width, scene.height) or max(rgb.shape[:2]))
     for box, label in zip(boxes, scene.labels):
         corners = [*np.minimum(box[:2], box[2:]), *np.maximum(box[:2], box[2:])]
         canvas.draw.rectangle(corners, outline=colour_of(label), width=round(2 * canvas.unit))
-
-    by_pair = defaultdict(list)
-    for subject, predicate, target in scene.relations[np.argsort(-scene.relation_scores, kind="stable")].tolist():
-        by_pair[subject, target].append(predicate)
-    arrows = [(*_arrow_ends(boxes[s], boxes[o], canvas.unit), labels) for (s, o), labels in by_pair.items()]
-    for start, end, labels in arrows:
-        canvas.arrow(start, end, colour_of(labels[0] + 1, 0.85))
-
-    for (x1, y1, x2, y2), label, score in zip(boxes, scene.labels, scene.scores):
-        text = classes[label] + (f" {score:.2f}" if score < 1 else "")
+    arrows, names = _draw_edges(canvas, boxes, _edges(scene), 2.5), scene.box_names(classes)
+    for row in np.argsort(-scene.scores, kind="stable")[:_MAX_LABELLED_BOXES]:
+        (x1, y1, x2, y2), label, score = boxes[row], scene.labels[row], scene.scores[row]
+        text = names[row] if arrows else classes[label] + (f" {score:.2f}" if score < 1 else "")
         half_width, half_height = canvas.text_size(text) / 2
-        rows = (y1 - half_height, y2 + half_height, y1 + half_height, y2 - half_height)
+        rows = (y1 - half_height, y1 + half_height, y2 + half_height, y2 - half_height)
         centres = [np.array([x, y]) for y in rows for x in (x1 + half_width, x2 - half_width)]
-        canvas.label(text, centres, colour_of(label), (255, 255, 255))
-    for start, end, labels in arrows[:_MAX_LABELLED_ARROWS]:
-        text = ", ".join(predicates[label] for label in labels)
-        direction = (end - start) / max(np.hypot(*(end - start)), 1e-6)
-        aside = np.array([-direction[1], direction[0]])
-        aside *= np.abs(aside) @ canvas.text_size(text) / 2 + 4 * canvas.unit  # Clear of the line itself.
-        centres = [start + share * (end - start) + aside * side for side in (1, -1, 2) for share in (0.5, 0.3, 0.7)]
-        canvas.label(text, centres, (255, 255, 255), colour_of(labels[0] + 1, 0.6))
-    return np.asarray(canvas.image)
+        canvas.write(text, canvas.place(text, centres), colour_of(label), WHITE)
+    _label_edges(canvas, arrows, predicates)
+    return canvas
+
+
+def draw_graph(scene: Scene, classes: Sequence[str], predicates: Sequence[str], size: tuple, unit: float) -> Canvas:
+    """The best triplets as nodes and arrows."""
+    canvas, names = Canvas(Image.new("RGB", size, WHITE), unit), scene.box_names(classes)
+    edges, boxes = dict(list(_edges(scene).items())[:_MAX_LABELLED_ARROWS]), {}
+    for node, position in _layout(scene, edges).items():
+        centre = np.array(size) / 2 + position * np.maximum(np.array(size) / 2 - np.array([60, 30]) * unit, 0)
+        if (box := canvas.place(names[node], [centre])) is not None:
+            boxes[node] = box
+    arrows = _draw_edges(
+        canvas, boxes, {ends: labels for ends, labels in edges.items() if boxes.keys() >= {*ends}}, 1.5
+    )
+    for node, box in boxes.items():
+        canvas.write(names[node], box, colour_of(scene.labels[node]), WHITE)
+    _label_edges(canvas, arrows, predicates)
+    return canvas
+
+
+def _layout(scene: Scene, edges: Edges) -> dict[int, np.ndarray]:
+    """From −1 to 1. It starts from where the boxes are, so that the graph resembles the picture."""
+    import networkx as nx  # Slow to import, and pictures without a graph do not need it.
+
+    graph = nx.Graph(list(edges))
+    if not graph:
+        return {}
+    steps = dict(nx.shortest_path_length(graph))
+    apart = max(max(row.values()) for row in steps.values()) ** 0.5 + 0.5  # Between parts that are not connected.
+    distances = {a: {b: steps[a].get(b, apart) for b in graph} for a in graph}
+    centres, jitter = scene.boxes[:, :2] + scene.boxes[:, 2:], np.random.default_rng(0)
+    start = {node: 2 * centres[node] / max(centres.max(), 1) + jitter.normal(0, 0.05, 2) for node in graph}
+    positions = np.array(list(nx.kamada_kawai_layout(graph, distances, start).values()))
+    positions -= (positions.max(0) + positions.min(0)) / 2
+    extent = np.abs(positions).max(0)
+    return dict(zip(graph, positions / np.maximum(extent, 0.6 * extent.max() + 1e-6) * min(0.2 + len(graph) / 7, 1)))
+
+
+def draw_scene(rgb: np.ndarray, scene: Scene, classes: Sequence[str], predicates: Sequence[str]) -> np.ndarray:
+    """The image with `scene` on it, and to its right the graph, if there are triplets."""
+    canvas = draw_on_image(rgb, scene, classes, predicates)
+    if not len(scene.relations):
+        return np.asarray(canvas.image)
+    (width, height), side = canvas.image.size, max(canvas.image.size)
+    size = round(side * (0.6 if len(scene.boxes) <= _FEW else 0.9)), max(height, side // 2)
+    whole = Image.new("RGB", (width + size[0], size[1]), WHITE)
+    whole.paste(canvas.image)
+    whole.paste(draw_graph(scene, classes, predicates, size, canvas.unit).image, (width, 0))
+    return np.asarray(whole)

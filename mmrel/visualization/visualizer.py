@@ -14,7 +14,7 @@ from mmrel.visualization.drawing import draw_scene
 
 @VISUALIZERS.register_module()
 class SceneGraphVisualizer(DetLocalVisualizer):
-    """Draws boxes and relations, with the truth to the left of the prediction. Masks are left to mmdet."""
+    """Draws boxes, relations and the graph, with the truth to the left of the prediction. Masks are left to mmdet."""
 
     @master_only
     def add_datasample(
@@ -40,7 +40,9 @@ class SceneGraphVisualizer(DetLocalVisualizer):
             scenes.append(scene_of(data_sample).confident(pred_score_thr))
         names = self.dataset_meta["classes"], self.dataset_meta.get("predicates", ())
         image = image.clip(0, 255).astype(np.uint8)
-        drawn = np.hstack([draw_scene(image, scene, *names) for scene in scenes] or [image])
+        panels = [draw_scene(image, scene, *names) for scene in scenes] or [image]
+        lacking = [((0, max(map(len, panels)) - len(panel)), (0, 0), (0, 0)) for panel in panels]
+        drawn = np.hstack([np.pad(panel, rows, constant_values=255) for panel, rows in zip(panels, lacking)])
         self.set_image(drawn)
         if show:
             self.show(drawn, win_name=name, wait_time=wait_time)

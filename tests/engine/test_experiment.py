@@ -8,7 +8,6 @@ from mmengine.config import Config
 
 from mmrel.apis import test, train
 from mmrel.compat.checkpoint_io import load_file
-from mmrel.engine.checkpoints import open_checkpoint
 from mmrel.errors import MMRelError
 from tests.helpers import TINY
 
@@ -97,20 +96,12 @@ def test_one_of_mmdets_configs_takes_data_too(scenes, tmp_path):
     assert Config.fromfile(tmp_path / "config.py").custom_imports.imports == ["mmrel.components"]
 
 
-def test_the_final_weights_are_the_averaged_ones_and_later_stages_ignore_load_from(drnet, scenes, tmp_path):
+def test_the_final_weights_are_the_averaged_ones(drnet, scenes, tmp_path):
     options = TINY | {"load_from": str(drnet / "detector" / "final.pth")}
     options["stages.detector.custom_hooks"] = [dict(type="EMAHook")]
     final = weights(train("drnet_r18_small", scenes, tmp_path, options=options))
     averaged = load_file(str(tmp_path / "detector" / "epoch_1.pth"))["state_dict"]
     torch.testing.assert_close({name: final[name] for name in averaged}, dict(averaged), rtol=0, atol=0)
-
-
-def test_fine_tuning_keeps_the_checkpoints_order_of_classes(drnet, scenes, tmp_path):
-    data, trained = shutil.copytree(scenes, tmp_path / "data"), drnet / "detector" / "final.pth"
-    document = json.loads((data / "train.json").read_text())
-    (data / "train.json").write_text(json.dumps(document | dict(categories=document["categories"][::-1])))
-    final = train("faster-rcnn_r18_small", data, tmp_path, options=TINY | dict(load_from=str(trained)))
-    assert open_checkpoint(final).classes == open_checkpoint(trained).classes
 
 
 def test_a_loss_that_is_not_finite_names_the_images(scenes, tmp_path):

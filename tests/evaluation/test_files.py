@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from benchmarks.vrd_rules import answered
 from mmrel.apis import predict, test
 from mmrel.cli.main import main
 from mmrel.errors import MMRelError
@@ -77,14 +78,10 @@ def test_counting_on_vrd_gives_the_reference_figures(real_data, tmp_path, per_ro
         np.add.at(counts, (scene.labels[subjects], scene.labels[objects], predicates), 1)
     table = (counts + counts.sum((0, 1)) / counts.sum()) / (counts.sum(2, keepdims=True) + 1)
     for scene in truth.scenes:
-        pairs = scene.relations[:, [0, 2]] if per_row else np.unique(scene.relations[:, [0, 2]], axis=0)
-        scores = table[scene.labels[pairs[:, 0]], scene.labels[pairs[:, 1]]]
-        rows, kinds = (((-scores).argsort(1).argsort(1) < k) & (scores >= least)).nonzero()
-        best = np.argsort(-scores[rows, kinds], kind="stable")[:100]
-        relations = np.stack([pairs[rows, 0], kinds, pairs[rows, 1]], axis=1)
-        scenes.append(replace(scene, relations=relations[best], relation_scores=scores[rows, kinds][best]))
+        subjects, _, objects = scene.relations.T
+        scenes.append(answered(scene, table[scene.labels[subjects], scene.labels[objects]], per_row, k, least))
     write_coco(replace(truth, scenes=scenes), tmp_path / "pred.json", with_scores=True)
     results, _ = evaluate(real_data / "vrd" / "annotations_test.json", tmp_path / "pred.json", task="predicate")
     assert (100 * results["R@50"], 100 * results["R@100"]) == pytest.approx(expected, abs=0.1)
-    seen, names = train.triplet_names(), (truth.classes, truth.predicates)
+    seen, names = train.triplet_counts(), (truth.classes, truth.predicates)
     assert sum(name not in seen for scene in truth.scenes for name in scene.triplet_names(*names)) == 1169

@@ -135,7 +135,7 @@ def test_the_native_file_keeps_everything(tmp_path_factory, counts, name):
         scenes.append(Scene.of(f"{i}.png", (50, 60), boxes, [0] * n, relations, **scores))
     path = tmp_path_factory.mktemp("native") / "predictions.json"
     write_coco(Annotations("", scenes, [name], [name]), path, with_scores=True)
-    read = read_coco(path)
+    read = read_coco(path).checked()
     assert (read.classes, read.predicates, len(read.scenes)) == ([name], [name], len(scenes))
     for before, after in zip(scenes, read.scenes):
         for field in ("name", "width", "height", "boxes", "crowd", "scores", "relations", "relation_scores"):

@@ -5,6 +5,7 @@ import torch
 from mmdet.registry import MODELS
 from mmdet.structures.mask import BitmapMasks
 
+from mmrel.engine.configs import load_config
 from mmrel.engine.vetting import vetted
 from mmrel.errors import MMRelError
 from mmrel.models.detectors.output_cache import OutputCache
@@ -13,6 +14,7 @@ from tests.helpers import mmdet_model_config, random_boxes, sample_of, tiny_mode
 
 HEAD = dict(type="DRNetHead", num_predicates=2, appearance=dict(type="UnionPool"), layout=dict(type="BoxLayout"))
 NMS = dict(type="LearnedNMS", candidate_thr=0.0, score_thr=0.0)
+UNITS = ("InferenceUnits", "ExactCRF", "ReleaseUnits")
 FAMILIES = [
     "faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py",
     "mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py",
@@ -112,9 +114,21 @@ def test_a_relation_head_trains_and_predicts_masks(tmp_path):
 
 
 @pytest.mark.parametrize("amp", [False, True])
-@pytest.mark.parametrize("stage", ["detector", "post_processor", "pair_filter", "relation_head"])
-def test_awkward_boxes_give_finite_losses_and_gradients(stage, amp):
-    parts = {"model.relation_head": HEAD, "model.pair_filter": dict(type="PairFilter")}
+@pytest.mark.parametrize(
+    "stage, part",
+    [
+        ("detector", None),
+        ("post_processor", NMS),
+        ("post_processor", NMS | dict(rescorer=dict(type="RankRescorer"))),
+        ("pair_filter", dict(type="PairFilter")),
+        ("pair_filter", dict(type="PairFilter", spatial=dict(type="DualMasks", channels=(4, 4, 4)))),
+        ("relation_head", load_config("drnet_r18_small").model.relation_head),
+        *(("relation_head", HEAD | dict(activation="softmax", units=units)) for units in UNITS),
+        ("relation_head", dict(type="FrequencyHead", num_predicates=2)),
+    ],
+)
+def test_awkward_boxes_give_finite_losses_and_gradients(stage, part, amp):
+    parts = {"model.pair_filter": dict(type="PairFilter")} | ({f"model.{stage}": part} if part else {})
     model = tiny_model("relation-rcnn_r18_small", **parts, **{"model.trains": stage, "model.amp": amp}).train()
     for name, boxes in AWKWARD.items():
         samples = [sample_of(boxes, relations=[(0, 0, 1)] * (len(boxes) > 1)) for _ in range(2)]

@@ -1,13 +1,20 @@
 from dataclasses import replace
+from itertools import permutations
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from mmdet.structures.bbox import bbox_overlaps
+from torch.nn import functional as F
 
+from mmrel.errors import MMRelError
 from mmrel.models import DRNetHead, PairFilter
 from mmrel.models.relation_heads import DualMasks
+from mmrel.models.relation_heads.inference_units import ExactCRF, ReleaseUnits
 from mmrel.models.relation_heads.targets import pair_targets, sample_pairs
+from mmrel.ops.pair_layout import union_boxes
+from mmrel.ops.surroundings import surroundings
 from mmrel.structures import Detections, Pairs
 from mmrel.structures.pairs import all_pairs
 from tests import formulas
@@ -31,12 +38,12 @@ def pairs_of(boxes, labels=None, images=None, dtype=torch.float32):
 @pytest.mark.parametrize("shared", [True, False])
 @pytest.mark.parametrize("activation", ["softmax", "sigmoid"])
 def test_units_match_the_papers_equations(shared, activation):
-    options = dict(num_units=3, shared_units=shared, unary="appearance", activation=activation)
+    options = dict(units=dict(type="InferenceUnits", shared=shared), unary="appearance", activation=activation)
     head = formulas.randomised(DRNetHead(layout=dict(type="BoxLayout"), **options, **SIZES), std=0.3)
     pairs = pairs_of(random_boxes(3), dtype=torch.float64)
     found = pairs.detections
     found.feats.requires_grad_()
-    x_r = head.compress(head.cues["layout"](pairs))
+    x_r = (pairs := head.prepare(pairs)).feats
 
     def sigma(x):
         return x.softmax(0)
@@ -54,8 +61,78 @@ def test_units_match_the_papers_equations(shared, activation):
             )
         expected.append(torch.cat([q_s, q_r, q_o]))
     logits = head(pairs)
-    actual = torch.cat([logits.subjects.softmax(1), head.activate(logits.predicates), logits.objects.softmax(1)], dim=1)
+    predicates = (
+        logits.predicates if logits.related is None else torch.column_stack([logits.predicates, logits.related])
+    )
+    actual = torch.cat([logits.subjects.softmax(1), head.activate(predicates), logits.objects.softmax(1)], dim=1)
     formulas.assert_same_with_gradients(actual, torch.stack(expected), [found.feats, *head.parameters()])
+
+
+def test_the_crf_gives_the_marginals_of_the_joint_distribution():
+    crf, unary = formulas.randomised(ExactCRF(4, 3), std=1), [torch.randn(2, n, dtype=torch.float64) for n in (4, 3, 4)]
+    energy = unary[0][:, :, None, None] + unary[1][:, None, :, None] + unary[2][:, None, None]
+    joint = (
+        (energy + crf.w_sr[0][:, :, None] + crf.w_so[0][:, None] + crf.w_ro[0]).flatten(1).softmax(1).view_as(energy)
+    )
+    for logits, others in zip(crf(unary), [(2, 3), (1, 3), (1, 2)]):
+        torch.testing.assert_close(logits.softmax(1), joint.sum(others))
+
+
+@pytest.mark.parametrize(
+    "act, function", [("relu", torch.relu), ("softmax", lambda x: x.softmax(0)), (None, torch.clone)]
+)
+def test_release_units_match_the_releases_recurrence(act, function):
+    units = formulas.randomised(ReleaseUnits(4, 3, shared=act != "softmax", act=act), std=0.5)
+    s, o, x = *torch.eye(4, dtype=torch.float64)[[2, 0]], torch.randn(3, dtype=torch.float64)
+    q = function(x)
+    for unit in range(8) if act == "softmax" else [0] * 8:
+        q = function(logits := units.a[unit].T @ s + units.b[unit].T @ o + units.r[unit].T @ q)
+    torch.testing.assert_close(units(x[None], torch.tensor([2]), torch.tensor([0]))[0], logits)
+
+
+def test_rare_boost_divides_out_the_predicates_frequency():
+    head = DRNetHead(layout=dict(type="BoxLayout"), activation="softmax", **SIZES)
+    head.count(torch.tensor([[0, 0, 0]] * 8 + [[0, 1, 0]] * 2 + [[0, 2, 0]]))
+    plain = head.score(pairs := pairs_of(random_boxes(3)), True, True)
+    head.rare_boost = 1
+    ratios = head.score(pairs, True, True) / plain
+    torch.testing.assert_close(ratios / ratios[:, :1], torch.tensor([1.0, 4, 8, 8]).expand(6, 4))
+
+
+@given(count=st.integers(0, 9), per_box=st.integers(1, 3))
+def test_distinct_triplets_hold_the_best_and_no_pair_twice(count, per_box):
+    head, pairs = DRNetHead(layout=dict(type="BoxLayout"), **SIZES), pairs_of(random_boxes(count))
+    everything, head.distinct = head.predict(pairs, True), per_box
+    triplets = head.predict(pairs, True)
+    ends = torch.stack([triplets.subjects, triplets.objects], dim=1)
+    assert len(set(map(frozenset, ends.tolist()))) == len(ends) and (ends.flatten().bincount() <= per_box).all()
+    assert torch.equal(triplets.scores[:1], everything.scores[:1])
+
+
+@given(count=st.integers(2, 7))
+def test_surroundings_count_what_they_say(count):
+    boxes, weights = torch.cat([random_boxes(count), torch.tensor([[0.0, 0, 70, 99]])]), torch.rand(count + 1)
+    padded = surroundings(F.pad(boxes, (0, 0, 0, 2))[None], F.pad(weights, (0, 2))[None])[0].expm1()
+    holds, centres = bbox_overlaps(boxes, boxes, "iof").fill_diagonal_(0) > 0.8, (boxes[:, :2] + boxes[:, 2:]) / 2
+    for i, j in permutations(range(count + 1), 2):
+        others = weights.index_fill(0, torch.tensor([i, j]), 0)
+        union = union_boxes(boxes[[i]], boxes[[j]], 0)[0]
+        between = ((centres >= union[:2]) & (centres <= union[2:])).all(1) & ~holds[i] & ~holds[j]
+        expected = [others @ between.float(), others @ (holds[i] & holds[j]).float(), weights @ holds[:, i].float()]
+        torch.testing.assert_close(padded[i, j, [2, 3, 6]], torch.stack(expected), atol=1e-4, rtol=0)
+
+
+def test_a_batch_gives_what_its_images_give_alone():
+    cues = dict(layout=dict(type="BoxLayout"), context=dict(type="ObjectContext"), rivals=True)
+    head = formulas.randomised(DRNetHead(**cues, **SIZES))
+    pairs = pairs_of(random_boxes(7), images=[0, 0, 0, 1, 1, 1, 1], dtype=torch.float64)
+    first = Pairs(pairs.detections[torch.arange(3)], *all_pairs(torch.zeros(3)), pairs.image_sizes[:1], None, None, 8)
+    torch.testing.assert_close(head.score(pairs, False)[:6], head.score(first, False))
+
+
+def test_more_boxes_than_can_be_paired_are_refused():
+    with pytest.raises(MMRelError, match="1,001 boxes"):
+        all_pairs(torch.zeros(1001, dtype=torch.long))
 
 
 def test_the_papers_spatial_module_has_its_published_layers():
@@ -66,10 +143,12 @@ def test_the_papers_spatial_module_has_its_published_layers():
 def test_a_triplets_score_is_the_product_of_its_three_probabilities():
     head = formulas.randomised(DRNetHead(layout=dict(type="BoxLayout"), **SIZES))
     pairs = pairs_of(random_boxes(2), dtype=torch.float64)[:1]
-    logits, labels = head(pairs), pairs.detections.labels
+    logits, labels = head(head.prepare(pairs)), pairs.detections.labels
     ends = logits.subjects.softmax(1)[0, labels[0]] * logits.objects.softmax(1)[0, labels[1]]
     triplets = head.predict(pairs, labels_known=False)
-    torch.testing.assert_close(triplets.scores, ends * logits.predicates.sigmoid()[0, triplets.labels])
+    torch.testing.assert_close(
+        triplets.scores, ends * logits.related.sigmoid() * logits.predicates.sigmoid()[0, triplets.labels]
+    )
     assert triplets.scores.tolist() == sorted(triplets.scores.tolist(), reverse=True)
 
 

@@ -1,7 +1,6 @@
 import json
 import os
 import shutil
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +9,7 @@ import pytest
 import torch
 
 from mmrel.apis import test
-from tests.helpers import ROOT, TINY, as_arguments
+from tests.helpers import ROOT, TINY, as_arguments, free_port
 
 GPUS = torch.cuda.device_count()
 NEEDS_GPUS = [pytest.mark.gpu, pytest.mark.skipif(not GPUS, reason="no GPU")]
@@ -30,12 +29,6 @@ def finish(process):
         process.terminate()
     assert process.returncode == 0
     return output
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return str(probe.getsockname()[1])
 
 
 @pytest.mark.parametrize(

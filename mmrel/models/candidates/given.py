@@ -1,4 +1,4 @@
-"""Stands in for a detector from another framework, whose candidates come from a file."""
+"""Stand-ins for a detector, where the boxes come from a file."""
 
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -12,17 +12,17 @@ from torch import Tensor
 from mmrel.errors import MMRelError
 from mmrel.models.candidates.pooled import PooledAdapter
 
-NO_IMAGES = (
-    "This model was trained on --candidates, so it takes boxes and not images. Score it with "
-    "`mmrel test --candidates FILE`, or call it through mmrel.apis.load_learned_nms."
-)
-
 
 @MODELS.register_module()
 class GivenCandidates(BaseDetector):
     """Its candidates are each sample's `given_candidates`. `test_cfg` is the NMS that learned NMS has to beat."""
 
-    def __init__(self, num_classes: int, test_cfg: dict) -> None:
+    no_images = (
+        "This model was trained on --candidates, so it takes boxes and not images. Score it with "
+        "`mmrel test --candidates FILE`, or call it through mmrel.apis.load_learned_nms."
+    )
+
+    def __init__(self, num_classes: int, test_cfg: dict | None = None) -> None:
         super().__init__(data_preprocessor=dict(type="DetDataPreprocessor"))
         self.num_classes, self.test_cfg, self.backbone = num_classes, test_cfg, None
 
@@ -35,6 +35,16 @@ class GivenCandidates(BaseDetector):
     loss = predict = _forward = _refuse
 
 
+@MODELS.register_module()
+class GivenBoxes(GivenCandidates):
+    """For relation models that see boxes and classes, and no pixels."""
+
+    no_images = (
+        "This model relates given boxes and detects none. Score it with --task predcls or predicate, "
+        "and predict with --boxes FILE or --detector CHECKPOINT."
+    )
+
+
 class GivenAdapter(PooledAdapter):
     @property
     def num_classes(self) -> int:
@@ -42,7 +52,7 @@ class GivenAdapter(PooledAdapter):
 
     def _predict(self, maps: Sequence[Tensor], samples: SampleList) -> list:
         if "given_candidates" not in samples[0]:
-            raise MMRelError(NO_IMAGES)
+            raise MMRelError(self.detector.no_images)
         return [sample.given_candidates for sample in samples]
 
     def look_at(self, maps: Sequence[Tensor], boxes: list[Tensor]) -> tuple[Tensor, None]:

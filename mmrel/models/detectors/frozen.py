@@ -11,6 +11,7 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 from torch.nn import functional as F
 
+from mmrel.models.candidates.given import GivenBoxes
 from mmrel.models.detectors.output_cache import OutputCache
 from mmrel.structures import Detections
 
@@ -42,6 +43,8 @@ class FrozenOutputs:
         Detections teach what test time looks like; annotated boxes serve given-box tasks, and cover what a weak
         detector misses.
         """
+        if isinstance(self.detector, GivenBoxes):
+            return self.detector.adapter.describe([], [sample.gt_instances for sample in samples]), inputs
 
         def compute(pixels: Tensor, sample: DetDataSample) -> dict:
             maps = self._maps(pixels, sample)

@@ -21,7 +21,7 @@ from mmrel.models.candidates import Adapter, adapter_for
 from mmrel.models.detectors.fast_backbone import speed_up
 from mmrel.models.detectors.frozen import FrozenOutputs
 from mmrel.models.detectors.precision import use_mixed_precision
-from mmrel.models.necks import DenseRelationNeck
+from mmrel.models.necks import DenseRelationNeck, RelationNeck
 from mmrel.models.relation_heads.targets import pair_targets
 from mmrel.models.roi_heads import RelationRoIHead
 from mmrel.ops.ranking import best_within
@@ -41,10 +41,14 @@ class RelationDetector(BaseDetector):
         post_processor: replaces the detector's NMS.
         pair_filter, relation_head: turn the detections into `pred_relations`.
         pairing: the detections that are paired are each image's `max_boxes` best from `score_thr` up.
+        class_map: for relation parts that were trained on `known` other classes, each class's label among those, as
+            `labels`. `known` itself stands for a class that they have not seen.
         trains: what `loss` is for, one of `STAGES`. The rest is frozen, but "detector" includes the post-processor.
         amp: compute in 16 bits where the device can.
         detector: the arguments of `base`.
     """
+
+    _reports_misfits = False
 
     def __init__(
         self,
@@ -52,6 +56,7 @@ class RelationDetector(BaseDetector):
         pair_filter: dict | None = None,
         relation_head: dict | None = None,
         pairing: dict | None = None,
+        class_map: dict | None = None,
         trains: str = "detector",
         amp: bool = False,
         **detector: Any,
@@ -61,6 +66,7 @@ class RelationDetector(BaseDetector):
         speed_up(self.backbone)
         self._dense_necks = [module for module in self.modules() if isinstance(module, DenseRelationNeck)]
         self.pairing = dict(max_boxes=100, score_thr=0.05) | dict(pairing or {})
+        self.class_map = class_map
         self.post_processor = self.pair_filter = self.relation_head = None
         if post_processor or pair_filter or relation_head:
             adapter = self.adapter
@@ -68,10 +74,11 @@ class RelationDetector(BaseDetector):
             sizes = dict(num_classes=adapter.num_classes)
             post_processor = post_processor and dict(max_per_img=adapter.max_per_img) | dict(post_processor)
             self.post_processor = _build(post_processor, **sizes, in_channels=adapter.feat_channels)
+            widths = dict(feat_channels=adapter.feat_channels, map_channels=adapter.channels)
+            if class_map:
+                sizes, widths = dict(num_classes=class_map["known"]), dict.fromkeys(widths, 0)
             self.pair_filter = _build(pair_filter, **sizes)
-            self.relation_head = _build(
-                relation_head, **sizes, feat_channels=adapter.feat_channels, map_channels=adapter.channels
-            )
+            self.relation_head = _build(relation_head, **sizes, **widths)
         if trains not in STAGES or (trains != "detector" and getattr(self, trains) is None):
             raise MMRelError(f"model.trains is {trains!r}, but the model has no such part.")
         self.trains = trains
@@ -118,7 +125,29 @@ class RelationDetector(BaseDetector):
         ):
             for name in [name for name in state_dict if name.startswith(old) and not name[len(old)].isdigit()]:
                 state_dict[new + name.removeprefix(old)] = state_dict.pop(name)
+        if not self._reports_misfits:
+            self._refuse_misfit(state_dict, prefix)
         super()._load_from_state_dict(state_dict, prefix, *others)
+
+    def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        """torch's loader tells its caller what did not fit. mmengine's goes past this method, and only warns."""
+        self._reports_misfits = True
+        try:
+            return super().load_state_dict(*args, **kwargs)
+        finally:
+            self._reports_misfits = False
+
+    def _refuse_misfit(self, given: dict, prefix: str) -> None:
+        """Only relation necks may be missing: they add nothing until they are trained."""
+        necks = tuple(f"{n}." for n, part in self.named_modules() if isinstance(part, RelationNeck | DenseRelationNeck))
+        for name, own in self.named_parameters():
+            found = given.get(prefix + name)
+            if not name.startswith(necks) if found is None else found.shape != own.shape:
+                cause = "missing" if found is None else f"{list(found.shape)} and not {list(own.shape)}"
+                raise MMRelError(
+                    f"The checkpoint does not fit the config: {name} is {cause}. Use the config.py that was written "
+                    "beside it, or to fine-tune, `mmrel train --load-from`."
+                )
 
     @contextmanager
     def seeing(self, inputs: Tensor, samples: SampleList) -> Iterator[None]:
@@ -197,20 +226,30 @@ class RelationDetector(BaseDetector):
         best = best_within(found.images, found.scores, int(self.pairing["max_boxes"]))
         return best[found.scores[best] >= self.pairing["score_thr"]]
 
+    def as_the_head_knows(self, found: Detections) -> Detections:
+        if not self.class_map:
+            return found
+        return found.translated(
+            found.labels.new_tensor(self.class_map["labels"])[found.labels], self.class_map["known"]
+        )
+
     def _relate(
         self, found: Detections, counts: list[int], inputs: Tensor, maps: Sequence[Tensor], samples: SampleList
     ) -> list[InstanceData]:
         assert self.relation_head is not None
         firsts = [sum(counts[:i]) for i in range(len(counts))]
-        if "given_pairs" in samples[0]:
-            listed = [torch.stack([s.given_pairs.subjects, s.given_pairs.objects]) + n for s, n in zip(samples, firsts)]
-            pairs = self._pairs(found, torch.cat(listed, dim=1).unbind(), inputs, maps[0], samples)
+        given, listed = samples[0].get("given_instances"), "given_pairs" in samples[0]
+        labels_known = bool(self.class_map) or (given is not None and "labels" in given)
+        found = self.as_the_head_knows(found)
+        rows = self.worth_pairing(found) if given is None else torch.arange(len(found), device=inputs.device)
+        if listed:
+            ends = [torch.stack([s.given_pairs.subjects, s.given_pairs.objects]) + n for s, n in zip(samples, firsts)]
+            pairs = self._pairs(found, torch.cat(ends, dim=1).unbind(), inputs, maps[0], samples)
         else:
-            rows = torch.arange(len(found), device=inputs.device)
-            rows = rows if "given_instances" in samples[0] else self.worth_pairing(found)
-            pairs = self._pairs(found, [rows[end] for end in all_pairs(found.images[rows])], inputs, maps[0], samples)
+            pairs = self._pairs(found[rows], all_pairs(found.images[rows]), inputs, maps[0], samples)
             pairs = pairs if self.pair_filter is None else pairs[self.pair_filter.predict(pairs)]
-        triplets = self.relation_head.predict(pairs, labels_known="labels" in samples[0].get("given_instances", ()))
+        triplets = self.relation_head.predict(pairs, labels_known, listed)
+        triplets.subjects, triplets.objects = rows[triplets.subjects], rows[triplets.objects]
         sizes = found[triplets.subjects].counts(len(samples))
         columns = (triplets[name].split(sizes) for name in ("subjects", "objects", "labels", "scores"))
         return [

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
+from mmrel.ops.exporting import exporting
 from mmrel.ops.ranking import rank_within
 from mmrel.structures import Detections
 
@@ -34,6 +36,9 @@ class ClassLists:
         Args:
             most_lists: how many lists of a length a run may have.
         """
+        if exporting():
+            yield (slice(None), slice(None)), True
+            return
         lengths, start = self.valid.sum(1).tolist(), 0
         for end in range(1, len(lengths) + 1):
             longest = lengths[start]
@@ -56,3 +61,11 @@ def class_lists(candidates: Detections, limit: int, min_best_score: float = 0.0)
     longest_first = (table >= 0).sum(1).argsort(descending=True, stable=True)
     table, best = table[longest_first], best[longest_first]
     return ClassLists(table.clamp(min=0), table >= 0, candidates.images[best])
+
+
+def full_class_lists(candidates: Detections, limit: int, min_best_score: float, num_classes: int) -> ClassLists:
+    """The same for one image, all `limit` long, which makes their length known when a graph is exported."""
+    own = candidates.labels == torch.arange(num_classes, device=candidates.labels.device)[:, None]
+    scores, rows = F.pad(torch.where(own, candidates.scores, -1), (0, limit), value=-1).topk(limit, dim=1)
+    valid = (scores >= 0) & (scores[:, :1] >= min_best_score)
+    return ClassLists(rows * valid, valid, rows[:, 0] * 0)

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from mmrel.models.post_processors.class_lists import class_lists
 from mmrel.models.post_processors.rescorer import Rescorer
 from mmrel.models.post_processors.targets import list_targets
+from mmrel.ops.exporting import exporting
 from mmrel.ops.neighbours import strongest_neighbours
 from mmrel.ops.overlap import overlap_shares
 from mmrel.ops.ranking import best_within
@@ -93,7 +94,7 @@ class NeighbourRescorer(Rescorer):
         boxes, scores, images = candidates.boxes, candidates.scores.detach(), candidates.images
         groups = images * self.num_classes + candidates.labels
         rows = grouped_nms(boxes, scores, groups, _SAME_BOX)
-        if len(rows) > _LOOKED_AT * max_per_img:
+        if exporting() or len(rows) > _LOOKED_AT * max_per_img:
             leaders = rows[grouped_nms(boxes[rows], scores[rows], groups[rows], _SAME_OBJECT)]
             leaders = leaders[best_within(images[leaders], scores[leaders], 2 * max_per_img)]
             priority = scores.index_put((leaders,), scores[leaders] + 1)
@@ -103,7 +104,7 @@ class NeighbourRescorer(Rescorer):
     def forward(self, candidates: Detections) -> Rescored:
         boxes, scores, labels = candidates.boxes.detach(), candidates.scores.detach(), candidates.labels
         near = strongest_neighbours(boxes, scores, labels, candidates.images, self.num_neighbours)
-        own = torch.arange(len(near), device=near.device)[:, None]
+        own = torch.arange(near.shape[0], device=near.device)[:, None]
         is_other, same = near != own, (labels[near] == labels[:, None]).to(boxes.dtype)
         logits, boxes = scores.logit(1e-4), boxes.T.contiguous()
         sizes = (boxes[2:] - boxes[:2]).clamp(min=1).repeat(2, 1)

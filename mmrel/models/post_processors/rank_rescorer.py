@@ -13,11 +13,12 @@ from torch.nn import functional as F
 from mmrel.errors import MMRelError
 from mmrel.models.layers import Linear, RelationAttention, UnaryGeometry
 from mmrel.models.layers.linear import init_as_published
-from mmrel.models.post_processors.class_lists import ClassLists, class_lists
+from mmrel.models.post_processors.class_lists import ClassLists, class_lists, full_class_lists
 from mmrel.models.post_processors.rescorer import Rescorer
 from mmrel.models.post_processors.targets import list_targets
 from mmrel.ops.attention import PairWeights, look_up, sets_per_tile
 from mmrel.ops.box_pairs import BoxPairs
+from mmrel.ops.exporting import exporting
 from mmrel.structures import Detections
 
 _RANK_CHANNELS = 1024
@@ -109,11 +110,13 @@ class RankRescorer(Rescorer):
         terms = terms or [(blank, torch.zeros_like(lists.rows))]
         if isinstance(self.relation.geometry, UnaryGeometry):
             terms.append((self.relation.geometry(blank, candidates.boxes), lists.rows))
-        places = [rows + sum(len(table) for table, _ in terms[:i]) for i, (_, rows) in enumerate(terms)]
+        places = [rows + sum(table.shape[0] for table, _ in terms[:i]) for i, (_, rows) in enumerate(terms)]
         return torch.cat([table for table, _ in terms]), torch.stack(places, dim=2)
 
     def _shared_geometry(self, candidates: Detections, lists: ClassLists) -> PairWeights | None:
         """A class-agnostic head gives a region one box for all classes, and the lists then share their geometry."""
+        if exporting():
+            return None
         weigh, count = self.relation.geometry and self.relation.geometry.pair_weights(), len(candidates.feats)
         if weigh is None or not 0 < count**2 <= min(int(lists.valid.sum(1).square().sum()) // 3, _MAX_TABLE):
             return None
@@ -137,7 +140,10 @@ class RankRescorer(Rescorer):
         return dict(loss_nms=total / (self.num_candidates * len(self.thresholds) * len(samples)))
 
     def rescore(self, candidates: Detections) -> Detections:
-        lists = class_lists(candidates, self.num_candidates)
+        if exporting():
+            lists = full_class_lists(candidates, self.num_candidates, self.class_thr, self.num_classes)
+        else:
+            lists = class_lists(candidates, self.num_candidates)
         factors = self(candidates, lists).sigmoid().mean(2)[lists.valid]
         factors = torch.zeros_like(candidates.scores).index_put((lists.rows[lists.valid],), factors)
         return replace(candidates, scores=candidates.scores * factors)
@@ -158,4 +164,6 @@ class RankRescorer(Rescorer):
 
 
 def _summed(table: Tensor, places: Tensor) -> Tensor:
+    if exporting():
+        return table[places].sum(2)
     return F.embedding_bag(places.flatten(0, 1), table, mode="sum").unflatten(0, places.shape[:2])

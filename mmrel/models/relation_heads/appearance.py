@@ -1,9 +1,4 @@
-"""Features of what shows in the union of a pair's boxes.
-
-Each module has `prepare`, for work that all pairs of a batch share, and maps `Pairs` to [P, out_channels].
-"""
-
-from dataclasses import replace
+"""Features of what shows in the union of a pair's boxes."""
 
 import torch
 import torchvision
@@ -11,9 +6,13 @@ from mmdet.registry import MODELS
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from mmrel.errors import MMRelError
+from mmrel.models.relation_heads.cue import Cue
 from mmrel.ops.pair_layout import dual_masks, union_boxes
 from mmrel.ops.roi_align import roi_align
 from mmrel.structures import Pairs
+
+_STRIDE = 8
 
 
 def _union_rois(pairs: Pairs, margin: float) -> Tensor:
@@ -29,14 +28,15 @@ def _conv_block(in_channels: int, out_channels: int, stride: int) -> nn.Sequenti
 
 
 @MODELS.register_module()
-class UnionPool(nn.Module):
-    """Pools the union from the detector's finest map, marks both boxes in it, and reads it with a small CNN.
+class UnionPool(Cue):
+    """Pools the union from one map that all pairs share, marks both boxes in it, and reads it with a small CNN.
 
     The marks tell the convolutions which of the things in the union are the subject and the object. A frozen
-    detector keeps little of what it did not need, such as lines and colours, so two layers add that from the pixels.
+    detector keeps little of what it did not need, such as lines and colours, so the map joins the detector's finest
+    with a few layers on the pixels, and with where all the boxes are.
 
     Args:
-        map_channels: of the detector's maps. The detector sets it.
+        map_channels: of the detector's maps. The head sets it.
         channels: the width of the pooled map; the CNN doubles it.
         size: the side of the pooled map, a multiple of 4.
         margin: pixels added around the union.
@@ -46,15 +46,20 @@ class UnionPool(nn.Module):
         self, map_channels: int, out_channels: int = 256, channels: int = 32, size: int = 16, margin: float = 10
     ) -> None:
         super().__init__()
+        if not map_channels:
+            raise MMRelError("UnionPool needs a detector's maps. A model on boxes alone takes appearance=None.")
         self.out_channels, self.size, self.margin = out_channels, size, margin
-        self.from_map = nn.Conv2d(map_channels, channels - 2, 1)
+        self.from_map = nn.Conv2d(map_channels + 2, channels, 1)
         self.from_pixels = nn.Sequential(
-            nn.Conv2d(3, 16, 4, stride=4),
+            nn.Conv2d(3, 16, 6, stride=4, padding=1, padding_mode="replicate"),
+            nn.InstanceNorm2d(16, affine=True),  # Faint pencil then looks like ink.
             nn.ReLU(inplace=True),
-            nn.Conv2d(16, channels - 2, 3, stride=2, padding=1),
+            nn.Conv2d(16, channels, 3, stride=2, padding=1),
         )
-        for conv in self.from_pixels[::2]:  # Else the pixels start far fainter than the map.
-            nn.init.kaiming_normal_(conv.get_parameter("weight"))
+        with torch.no_grad():  # The first filters start as edge detectors, blind to the brightness.
+            first = self.from_pixels[0].get_parameter("weight")
+            first.sub_(first.mean((2, 3), keepdim=True))
+        self.joined = nn.Sequential(_conv_block(channels, channels, 1), nn.Conv2d(channels, channels - 2, 3, padding=1))
         self.layers = nn.Sequential(
             _conv_block(channels, channels, 1),
             _conv_block(channels, 2 * channels, 2),
@@ -64,22 +69,34 @@ class UnionPool(nn.Module):
             nn.ReLU(inplace=True),
         )
 
-    def prepare(self, pairs: Pairs) -> Pairs:
+    def share(self, pairs: Pairs) -> Tensor:
         seen = self.from_pixels(pairs.pixels.contiguous(memory_format=torch.channels_last))
-        seen = F.adaptive_avg_pool2d(seen, pairs.feature_map.shape[2:])  # type: ignore[arg-type]
-        return replace(pairs, feature_map=(seen + self.from_map(pairs.feature_map)).relu())
+        detector_map = F.interpolate(pairs.feature_map, seen.shape[2:])
+        return self.joined(2 * seen + self.from_map(torch.cat([detector_map, _painted(pairs, seen)], dim=1))).relu()
 
-    def forward(self, pairs: Pairs) -> Tensor:
+    def forward(self, pairs: Pairs, shared: Tensor) -> Tensor:
         rois = _union_rois(pairs, self.margin)
-        pooled = roi_align([pairs.feature_map], rois, torch.zeros_like(pairs.subjects), [pairs.stride], self.size)
+        pooled = roi_align([shared], rois, torch.zeros_like(pairs.subjects), [_STRIDE], self.size)
         marks = dual_masks(pairs.subject_boxes, pairs.object_boxes, rois[:, 1:], self.size)
         return self.layers(
             torch.cat([pooled, marks.to(pooled.dtype)], dim=1).contiguous(memory_format=torch.channels_last)
         )
 
 
+def _painted(pairs: Pairs, like: Tensor) -> Tensor:
+    """[B, 2, H, W]: the scores of the boxes that cover each cell, with small boxes counting most, and evenly."""
+    found = pairs.detections
+    starts, ends = (found.boxes[:, :, None] / _STRIDE).chunk(2, dim=1)
+    cells = (torch.arange(side, device=like.device) for side in (like.shape[3], like.shape[2]))
+    across, down = ((ends[:, i].minimum(at + 1) - starts[:, i].maximum(at)).relu() for i, at in enumerate(cells))
+    smallness = 1 / (1 + (ends - starts).prod(1)[:, 0] / 64)
+    weights = F.one_hot(found.images, len(like))[..., None] * torch.stack([smallness, smallness**0], 1)[:, None]
+    parts = weights * 4 * found.scores[:, None, None], down, across
+    return torch.einsum("mbc,mh,mw->bchw", *parts).to(pairs.feature_map.dtype)
+
+
 @MODELS.register_module()
-class UnionCrop(nn.Module):
+class UnionCrop(Cue):
     """The paper's appearance module: each union is cut from the image, resized, and sent through a CNN of its own.
 
     Args:
@@ -102,10 +119,7 @@ class UnionCrop(nn.Module):
         self.backbone = MODELS.build(backbone)
         self.project = nn.Linear(backbone_channels, out_channels)
 
-    def prepare(self, pairs: Pairs) -> Pairs:
-        return pairs
-
-    def forward(self, pairs: Pairs) -> Tensor:
+    def forward(self, pairs: Pairs, shared: None = None) -> Tensor:
         rois = _union_rois(pairs, self.margin)
         crops = torchvision.ops.roi_align(pairs.pixels, rois, self.size, sampling_ratio=1, aligned=True)
         return self.project(self.backbone(crops)[-1].mean((2, 3))).relu()

@@ -1,13 +1,17 @@
-"""DR-Net's core: mean-field inference over subject, predicate and object, unrolled."""
+"""DR-Net's core, inference over subject, predicate and object, in the paper's forms and the release's."""
 
 from collections.abc import Callable
 
 import torch
+from mmdet.registry import MODELS
 from torch import Tensor, nn
 
+from mmrel.errors import MMRelError
 
+
+@MODELS.register_module()
 class InferenceUnits(nn.Module):
-    """Each unit computes, from the previous unit's q and fixed unary terms u,
+    """Mean-field inference, unrolled. Each unit computes, from the previous unit's q and fixed unary terms u,
 
         q_s = σ(u_s + W_sr q_r + W_so q_o)
         q_r = σ(u_r + W_rs q_s + W_ro q_o)
@@ -20,7 +24,7 @@ class InferenceUnits(nn.Module):
         shared: whether all units use one set of weights.
     """
 
-    def __init__(self, num_labels: int, num_predicates: int, num_units: int, shared: bool) -> None:
+    def __init__(self, num_labels: int, num_predicates: int, num_units: int = 3, shared: bool = True) -> None:
         super().__init__()
         self.num_units, sets = num_units, min(num_units, 1) if shared else num_units
         self.w_sr = nn.Parameter(torch.zeros(sets, num_labels, num_predicates))
@@ -47,3 +51,47 @@ class InferenceUnits(nn.Module):
             r = u_r + q_s @ w_sr + q_o @ w_ro.T
             o = u_o + q_r @ w_ro + q_s @ w_so
         return s, r, o
+
+
+@MODELS.register_module()
+class ExactCRF(InferenceUnits):
+    """The paper's control: the exact marginals of the CRF whose mean field `InferenceUnits` unroll."""
+
+    def __init__(self, num_labels: int, num_predicates: int) -> None:
+        super().__init__(num_labels, num_predicates, num_units=1)
+
+    def forward(self, unary: tuple[Tensor, Tensor, Tensor], *unused: object) -> tuple[Tensor, Tensor, Tensor]:
+        s, r, o = (u.softmax(1) for u in unary)
+        sr, so, ro = ((w[0] - w.detach().max()).exp() for w in (self.w_sr, self.w_so, self.w_ro))
+        without_o, without_s = so @ (o[:, :, None] * ro.T), so.T @ (s[:, :, None] * sr)  # [P, L, R], one end summed out
+        others = (without_o * sr) @ r[..., None], (without_o * sr).mT @ s[..., None], (without_s * ro.T) @ r[..., None]
+        return tuple(u + rest[..., 0].clamp(min=1e-30).log() for u, rest in zip(unary, others))  # type: ignore[return-value]
+
+
+@MODELS.register_module()
+class ReleaseUnits(nn.Module):
+    """The authors' released form: q ← act(A s + B o + R q), with one-hot ends that stay fixed.
+
+    Args:
+        act: "relu", "softmax" or None. The last unit has none.
+        shared: whether all units use one set of weights.
+    """
+
+    def __init__(
+        self, num_labels: int, num_predicates: int, num_units: int = 8, shared: bool = True, act: str | None = "relu"
+    ) -> None:
+        super().__init__()
+        acts = {"relu": nn.ReLU(), "softmax": nn.Softmax(1), None: nn.Identity()}
+        if act not in acts:
+            raise MMRelError(f"ReleaseUnits: act is 'relu', 'softmax' or None, not {act!r}.")
+        self.num_units, self.act, sets = num_units, acts[act], 1 if shared else num_units
+        self.a, self.b = (nn.Parameter(0.01 * torch.randn(sets, num_labels, num_predicates)) for _ in range(2))
+        # From a random R, eight units would pass nothing of the pair's features on, and no gradient back.
+        self.r = nn.Parameter(torch.eye(num_predicates).repeat(sets, 1, 1) * (4 if act == "softmax" else 1))
+
+    def forward(self, u_r: Tensor, subjects: Tensor, objects: Tensor) -> Tensor:
+        """The predicate's logits [P, R], for the ends' labels [P]."""
+        for unit in range(self.num_units):
+            a, b, r = (weights[unit % len(weights)] for weights in (self.a, self.b, self.r))
+            u_r = a[subjects] + b[objects] + self.act(u_r) @ r
+        return u_r

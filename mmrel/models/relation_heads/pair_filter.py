@@ -5,6 +5,7 @@ from mmdet.registry import MODELS
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from mmrel.models.relation_heads.cue import read_cues
 from mmrel.models.relation_heads.targets import PairTargets, sample_pairs, weighted_mean
 from mmrel.ops.ranking import best_within
 from mmrel.structures import Pairs
@@ -50,15 +51,14 @@ class PairFilter(nn.Module):
         """Logits [P, 2] of unrelated and related."""
         found = pairs.detections
         # The label and its score, not the region's distribution: one region may have been kept under two labels.
-        classes = F.one_hot(found.labels, found.num_classes + 1) * found.scores[:, None]
-        classes[:, -1] = 1 - found.scores
+        own = found.labels[:, None] == torch.arange(found.num_classes, device=found.labels.device)
+        classes = torch.cat([own * found.scores[:, None], 1 - found.scores[:, None]], dim=1)
         subjects, objects = self.from_subject(classes), self.from_object(classes)
-        return torch.cat(
-            [
-                self.classifier(self.from_spatial(self.spatial(some)) + subjects[some.subjects] + objects[some.objects])
-                for some in pairs.chunks(self.chunk_size)
-            ]
-        )
+
+        def classify(some: Pairs, spatial: Tensor) -> Tensor:
+            return self.classifier(self.from_spatial(spatial) + subjects[some.subjects] + objects[some.objects])
+
+        return read_cues([self.spatial], pairs, self.chunk_size, classify)
 
     def loss(self, pairs: Pairs, targets: PairTargets) -> dict[str, Tensor]:
         pairs, targets = sample_pairs(pairs, targets, self.train_pairs)

@@ -1,20 +1,23 @@
-"""Features of how a pair's boxes lie. Each module maps `Pairs` to [P, out_channels]."""
+"""Features of how a pair's boxes lie."""
 
 from collections.abc import Sequence
 
+import torch
 from mmdet.registry import MODELS
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mmrel.errors import MMRelError
+from mmrel.models.relation_heads.cue import Cue
 from mmrel.ops.pair_layout import NUM_LAYOUT_FEATURES, dual_masks, layout_features, union_boxes
+from mmrel.ops.surroundings import NUM_SURROUNDINGS, surroundings
 from mmrel.structures import Pairs
 
 _MASK_SIZE = 32
 
 
 @MODELS.register_module()
-class DualMasks(nn.Module):
+class DualMasks(Cue):
     """DR-Net's spatial module: three convolutions over two 32 × 32 masks.
 
     Args:
@@ -37,7 +40,7 @@ class DualMasks(nn.Module):
             nn.Flatten(),
         )
 
-    def forward(self, pairs: Pairs) -> Tensor:
+    def forward(self, pairs: Pairs, shared: None = None) -> Tensor:
         subjects, objects = pairs.subject_boxes, pairs.object_boxes
         if self.frame == "image":
             frames = F.pad(pairs.image_sizes[pairs.images], (2, 0))
@@ -47,19 +50,34 @@ class DualMasks(nn.Module):
 
 
 @MODELS.register_module()
-class BoxLayout(nn.Sequential):
-    """Two layers on the boxes' exact positions, sizes, offset and overlap. A thousandth of the masks' cost."""
+class BoxLayout(Cue):
+    """Two layers on the boxes' exact positions, sizes, offset and overlap. A thousandth of the masks' cost.
 
-    def __init__(self, out_channels: int = 64) -> None:
-        super().__init__(
-            nn.Linear(NUM_LAYOUT_FEATURES, out_channels),
+    Args:
+        among_others: also count the boxes that lie between, nearer to and around the two.
+    """
+
+    def __init__(self, out_channels: int = 64, among_others: bool = True) -> None:
+        super().__init__()
+        self.out_channels, self.among_others = out_channels, among_others
+        self.layers = nn.Sequential(
+            nn.Linear(NUM_LAYOUT_FEATURES + NUM_SURROUNDINGS * among_others, out_channels),
             nn.ReLU(inplace=True),
             nn.Linear(out_channels, out_channels),
             nn.ReLU(inplace=True),
         )
-        self.out_channels = out_channels
 
-    def forward(self, pairs: Pairs) -> Tensor:
-        return super().forward(
-            layout_features(pairs.subject_boxes, pairs.object_boxes, pairs.image_sizes[pairs.images])
-        )
+    def share(self, pairs: Pairs) -> tuple[Tensor, Tensor] | None:
+        if not self.among_others:
+            return None
+        found, batch_size = pairs.detections, len(pairs.image_sizes)
+        with torch.autocast(found.boxes.device.type, enabled=False):
+            counts = surroundings(found.padded(found.boxes, batch_size), found.padded(found.scores, batch_size))
+        return counts, found.slots(batch_size)
+
+    def forward(self, pairs: Pairs, shared: tuple[Tensor, Tensor] | None) -> Tensor:
+        x = layout_features(pairs.subject_boxes, pairs.object_boxes, pairs.image_sizes[pairs.images])
+        if shared is not None:
+            counts, slots = shared
+            x = torch.cat([x, counts[pairs.images, slots[pairs.subjects], slots[pairs.objects]]], dim=1)
+        return self.layers(x)

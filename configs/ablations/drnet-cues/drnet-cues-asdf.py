@@ -1,0 +1,1 @@
+_base_ = "../../small/drnet_r18_small.py"

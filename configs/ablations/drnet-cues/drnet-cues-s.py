@@ -1,0 +1,2 @@
+_base_ = "../../small/drnet_r18_small.py"
+model = dict(pair_filter=None, relation_head=dict(appearance=None, units=None))

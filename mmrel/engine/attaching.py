@@ -1,0 +1,62 @@
+"""Puts a relation model that sees only boxes behind any detector, or behind boxes of any classes."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from mmengine.config import Config
+
+from mmrel.engine.checkpoints import SHIPPED_MODEL, TrainedModel, open_checkpoint
+from mmrel.engine.detr import DEFAULT_DETECTOR, is_detr
+from mmrel.engine.given_candidates import boxes_only
+from mmrel.engine.stages import RELATION_STAGES
+from mmrel.engine.vocabulary import match_classes, spatial_predicates
+from mmrel.errors import MMRelError
+from mmrel.evaluation.protocols import SCORE_THR
+from mmrel.models.candidates.given import GivenCandidates
+
+_DETR_THR = 0.8  # Its softmax is near 1 for what it is sure of. Much of what lies below is duplicates.
+
+
+def open_model(
+    weights: str | Path | None = None,
+    config: str | Path | Config | None = None,
+    detector: str | Path | None = None,
+    detector_config: str | Path | None = None,
+    classes: Sequence[str] | None = None,
+) -> TrainedModel:
+    """A model that is ready for images. Without `weights`, the relation model that ships with mmrel.
+
+    Args:
+        detector: for a model on boxes alone; by default DETR.
+        classes: those of given boxes, for which such a model needs no detector.
+    """
+    trained = open_checkpoint(weights or SHIPPED_MODEL, config)
+    if trained.model.base == "GivenCandidates":
+        raise MMRelError(GivenCandidates.no_images)
+    if trained.model.base != "GivenBoxes":
+        if detector:
+            raise MMRelError(f"{weights}: has a detector of its own. --detector is for models such as drnet_boxes.")
+        return trained
+    if classes is not None:
+        return _attached(boxes_only(trained.source, list(classes) or trained.classes), trained, 0.0)
+    detector = str(detector or DEFAULT_DETECTOR)
+    found = open_checkpoint(detector, detector_config)
+    if found.model.base in ("GivenBoxes", "GivenCandidates"):
+        raise MMRelError(f"{detector}: detects nothing, so it cannot be the --detector.")
+    return _attached(found, trained, _DETR_THR if is_detr(detector) else SCORE_THR)
+
+
+def _attached(detector: TrainedModel, relations: TrainedModel, min_score: float) -> TrainedModel:
+    model = copy.deepcopy(detector.model)
+    for part in RELATION_STAGES:  # `update` would merge them with any that the detector has.
+        model[part] = copy.deepcopy(relations.model.get(part))
+    model.pairing = dict(relations.model.get("pairing") or {}, score_thr=min_score)
+    model.class_map = dict(known=len(relations.classes), labels=match_classes(detector.classes, relations.classes))
+    model.relation_head.for_unknown = spatial_predicates(relations.predicates)
+    weights = copy.copy(detector.weights)
+    for name in [name for name in weights if name.startswith(RELATION_STAGES)]:
+        del weights[name]
+    weights.update(relations.weights)
+    return replace(detector, model=model, weights=weights, predicates=relations.predicates, data=None)

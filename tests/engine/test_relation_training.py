@@ -1,0 +1,61 @@
+"""Relation models that need no images, from the command line's side."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from mmrel.apis import ablate, predict, test, train
+from mmrel.datasets.generated import write_scenes
+from mmrel.errors import MMRelError
+from tests.helpers import ROOT
+
+SHORT = {"train_cfg.max_epochs": 1}
+
+
+def test_drnet_boxes_beats_counting_without_any_image(tmp_path):
+    write_scenes(tmp_path, num_train=160, num_val=20)
+    for image in (tmp_path / "images").iterdir():
+        image.unlink()
+    options = {"train_cfg.max_epochs": 8, "train_dataloader.batch_size": 8, "model.pair_filter": None}
+    final = train(
+        "drnet_boxes", tmp_path, tmp_path / "run", options=options | {"default_hooks.checkpoint.interval": -1}
+    )
+    results = test(final, task="predicate", k=1)
+    assert results["R@50"] > results["frequency/R@50"] + 0.2
+    with pytest.raises(MMRelError, match="detects none"):
+        test(final, task="sgdet")
+
+
+def test_the_frequency_model_scores_as_the_baseline_beside_it(real_data, tmp_path):
+    options = {"train_dataloader.batch_size": 500}
+    results = test(train("frequency_boxes", real_data / "vrd", tmp_path, options=options), task="predicate", k=1)
+    assert [100 * results[key] for key in ("R@50", "frequency/R@50")] == pytest.approx([50.86] * 2, abs=0.15)
+
+
+def test_the_example_head_trains_scores_and_draws(scenes, tmp_path):
+    def run(*arguments):
+        command = [sys.executable, "-m", "mmrel", *arguments, "--import", "examples.my_head"]
+        return subprocess.check_output(command, cwd=ROOT)
+
+    run(
+        "train",
+        "examples/my_head_config.py",
+        "--data",
+        scenes,
+        "--work-dir",
+        tmp_path,
+        "--cfg-options",
+        "train_cfg.max_epochs=1",
+    )
+    assert json.loads(run("test", tmp_path / "final.pth", "--json", "--out", tmp_path / "report"))["R@100"] == 1
+    assert len(list((tmp_path / "report" / "previews").iterdir())) == 5
+    with pytest.raises(MMRelError, match=r"MyHead.*--import"):
+        predict(scenes / "images", tmp_path / "out", tmp_path / "final.pth", boxes=scenes / "val.json")
+
+
+def test_a_study_of_units_varies_their_weights(scenes, tmp_path):
+    table = ablate("drnet-units", scenes, tmp_path, seeds=[0], rows=["2 shared", "2 separate"], options=SHORT)
+    (shared,), (separate,) = json.loads(table.with_suffix(".json").read_text()).values()
+    assert separate["parameters"] - shared["parameters"] == 4 * 5 + 4 * 4 + 5 * 4
