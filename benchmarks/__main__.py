@@ -9,20 +9,14 @@ from contextlib import redirect_stdout
 import torch
 
 import mmrel.components  # noqa: F401
-from benchmarks import detectors, modules
+from benchmarks import commands, detectors, modules
 
 BENCHMARKS = {
     function.__name__: function
     for function in (
         *(modules.relation_modules, modules.memory, modules.learned_nms, modules.roi_pooling),
-        *(
-            detectors.r50_inference,
-            detectors.default_nms,
-            detectors.training_step,
-            detectors.drnet,
-            detectors.start_up,
-            modules.gpu,
-        ),
+        *(detectors.r50_inference, detectors.default_nms, detectors.training_step, detectors.drnet),
+        *(commands.default_model, commands.data_commands, commands.scoring, commands.large_file, modules.gpu),
     )
 }
 

@@ -2,9 +2,7 @@
 
 import copy
 import os
-import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,7 +16,6 @@ from mmengine.optim import build_optim_wrapper
 
 from benchmarks.measuring import Row, Work, compare, interleaved, milliseconds, random_boxes
 from mmrel.apis import SceneGraphInferencer
-from mmrel.datasets.generated import write_scenes
 from mmrel.engine.checkpoints import open_checkpoint
 from mmrel.engine.configs import load_config, set_image_scale, set_label_counts
 from mmrel.formats.folder import open_folder
@@ -162,11 +159,3 @@ def drnet() -> Iterator[Row]:
     without, full = interleaved(lambda: inference_detector(alone, photo), lambda: inference_detector(models[1], photo))
     work = "DR-Net on 100 detections (9,900 pairs), with the filter"
     yield Row(work, milliseconds(without), milliseconds(full), f"adds {full / without - 1:.0%}", "adds at most 50%")
-
-
-def start_up() -> Iterator[Row]:
-    with tempfile.TemporaryDirectory() as folder:
-        write_scenes(Path(folder))
-        for name, arguments in (("`mmrel --help`", ["--help"]), ("`mmrel inspect`, 340 images", ["inspect", folder])):
-            (seconds,) = interleaved(lambda a=arguments: subprocess.check_output([sys.executable, "-m", "mmrel", *a]))
-            yield Row(name, "", milliseconds(seconds), "", "under 1 s")

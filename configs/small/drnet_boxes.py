@@ -15,7 +15,9 @@ model = dict(
         chunk_size=4096,
     ),
 )
-train_dataloader = dict(batch_size=16, batch_sampler=None)
+train_dataloader = dict(
+    batch_size=16, batch_sampler=None, sampler=dict(type="FixedEpochSampler", length=1600, or_all=True)
+)
 stages = dict(
     pair_filter=dict(train_cfg=dict(max_epochs=2), optim_wrapper=dict(optimizer=dict(lr=5e-3))),
     relation_head=dict(train_cfg=dict(max_epochs=12), optim_wrapper=dict(optimizer=dict(lr=3e-3))),

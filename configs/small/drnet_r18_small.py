@@ -3,7 +3,7 @@ _base_ = "./drnet-detector_r18_small.py"
 
 flip_prob = 0.0  # Which way a relation usually runs is worth more than the mirrored examples.
 model = dict(
-    pair_filter=dict(type="PairFilter"),
+    pair_filter=dict(type="PairFilter", score_thr=0.008, max_pairs=384),
     relation_head=dict(
         type="DRNetHead",
         num_predicates=70,  # As with num_classes, the data set overrules it.
@@ -16,6 +16,6 @@ model = dict(
     ),
 )
 stages = dict(
-    pair_filter=dict(train_cfg=dict(max_epochs=6), optim_wrapper=dict(optimizer=dict(lr=3e-3))),
-    relation_head=dict(train_cfg=dict(max_epochs=10), optim_wrapper=dict(optimizer=dict(lr=1e-3))),
+    pair_filter=dict(train_cfg=dict(max_epochs=10), optim_wrapper=dict(optimizer=dict(lr=3e-3))),
+    relation_head=dict(train_cfg=dict(max_epochs=26), optim_wrapper=dict(optimizer=dict(lr=1.5e-3))),
 )

@@ -11,9 +11,14 @@ _MAX_REPEATS = 4
 
 @DATA_SAMPLERS.register_module()
 class FixedEpochSampler(DefaultSampler):
-    """Each epoch draws `length` images afresh, so that one schedule serves 200 images and 100,000."""
+    """Each epoch draws `length` images afresh, so that one schedule serves 200 images and 100,000.
 
-    def __init__(self, length: int, **default: Any) -> None:
+    Args:
+        or_all: a data set with more images than that is drawn whole.
+    """
+
+    def __init__(self, length: int, or_all: bool = False, **default: Any) -> None:
         super().__init__(**default)
-        self.num_samples = math.ceil(min(length, _MAX_REPEATS * len(self.dataset)) / self.world_size)
+        length = max(min(length, _MAX_REPEATS * len(self.dataset)), or_all * len(self.dataset))
+        self.num_samples = math.ceil(length / self.world_size)
         self.total_size = self.num_samples * self.world_size

@@ -11,7 +11,7 @@ from mmrel.engine.checkpoints import SHIPPED_MODEL, TrainedModel, open_checkpoin
 from mmrel.engine.detr import DEFAULT_DETECTOR, is_detr
 from mmrel.engine.given_candidates import boxes_only
 from mmrel.engine.stages import RELATION_STAGES
-from mmrel.engine.vocabulary import match_classes, spatial_predicates
+from mmrel.engine.vocabulary import match_names, spatial_predicates
 from mmrel.errors import MMRelError
 from mmrel.evaluation.protocols import SCORE_THR
 from mmrel.models.candidates.given import GivenCandidates
@@ -53,7 +53,7 @@ def _attached(detector: TrainedModel, relations: TrainedModel, min_score: float)
     for part in RELATION_STAGES:  # `update` would merge them with any that the detector has.
         model[part] = copy.deepcopy(relations.model.get(part))
     model.pairing = dict(relations.model.get("pairing") or {}, score_thr=min_score)
-    model.class_map = dict(known=len(relations.classes), labels=match_classes(detector.classes, relations.classes))
+    model.class_map = dict(known=len(relations.classes), labels=match_names(detector.classes, relations.classes))
     model.relation_head.for_unknown = spatial_predicates(relations.predicates)
     weights = copy.copy(detector.weights)
     for name in [name for name in weights if name.startswith(RELATION_STAGES)]:

@@ -4,6 +4,7 @@ import io
 import json
 from collections import OrderedDict
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,12 @@ class TrainedModel:
     classes: list[str]
     predicates: list[str]
     data: str | None
+
+    def check_classes(self, dataset: Any) -> None:
+        """mmdet's own data sets number their classes themselves, and are not matched by name."""
+        if (theirs := list(dataset.metainfo.get("classes") or self.classes)) != self.classes:
+            own, other = next(pair for pair in zip_longest(self.classes, theirs) if pair[0] != pair[1])
+            raise MMRelError(f"{self.source}: has the class {own!r} where the data set has {other!r}. Pass --data DIR.")
 
 
 def save_final(weights: dict[str, torch.Tensor], cfg: Config, vocabulary: dict, folder: Path) -> None:

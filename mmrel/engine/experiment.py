@@ -204,6 +204,7 @@ class Experiment:
     def _freeze(self, runner: StageRunner, earlier: TrainedModel, stage: str) -> None:
         detector = runner.detector
         load_weights(detector, earlier.weights, earlier.source, fresh=untrained_parts(stage))
+        earlier.check_classes(runner.train_dataloader.dataset)
         if isinstance(detector, GivenCandidates):
             return
         detector.frozen.zooms = runner.cfg.get("zooms") or detector.frozen.zooms  # type: ignore[union-attr]

@@ -2,7 +2,6 @@
 
 import copy
 from collections import OrderedDict
-from collections.abc import Sequence
 
 import torch
 from mmdet.registry import MODELS
@@ -13,6 +12,7 @@ from torch import Tensor, nn
 from mmrel.compat.checkpoint_io import load_file
 from mmrel.engine.checkpoints import located, stored_classes
 from mmrel.engine.configs import set_label_counts
+from mmrel.engine.vocabulary import match_names
 from mmrel.errors import MMRelError
 from mmrel.models.detectors import STAGES
 
@@ -41,13 +41,14 @@ def start_from(source: str, model: nn.Module, model_cfg: ConfigDict, vocabulary:
     names = {kind: list(vocabulary.get(kind) or ()) for kind in known}
     places: dict[str, dict[int, Tensor]] = {}
     for kind in (kind for kind in names if known[kind] and names[kind] and known[kind] != names[kind]):
-        new = [name for name in names[kind] if name not in known[kind]]
-        notes.append(f"{source}: carried over {len(names[kind]) - len(new)} {kind} by name; {len(new)} start fresh.")
+        rows = torch.tensor(match_names(names[kind], known[kind]))
+        rows, new = rows.where(rows < len(known[kind]), -1), int((rows == len(known[kind])).sum())
+        notes.append(f"{source}: carried over {len(rows) - new} {kind} by name; {new} start fresh.")
         larger = _shapes(model_cfg, names | {kind: [*names[kind], ""]})
         for key in weights.keys() & fresh.keys():
             for axis, (size, grown) in enumerate(zip(fresh[key].shape, larger[key])):
                 if grown > size:
-                    places.setdefault(key, {})[axis] = _old_places(key, size, grown - size, names[kind], known[kind])
+                    places.setdefault(key, {})[axis] = _old_places(key, size, grown - size, rows, len(known[kind]))
     for key, axes in places.items():
         weights[key] = _carried(weights[key], fresh[key].cpu(), axes)
     try:
@@ -68,18 +69,17 @@ def _shapes(model_cfg: ConfigDict, names: dict) -> dict[str, torch.Size]:
         return {key: value.shape for key, value in MODELS.build(cfg).state_dict().items()}
 
 
-def _old_places(key: str, size: int, per_label: int, new: Sequence[str], old: Sequence[str]) -> Tensor:
-    """[size]: where each row of an axis was in the checkpoint, or −1."""
-    rows = {name: i for i, name in enumerate(old)}
-    labels, copies = torch.tensor([rows.get(name, -1) for name in new]), torch.arange(per_label)
+def _old_places(key: str, size: int, per_label: int, labels: Tensor, num_old: int) -> Tensor:
+    """[size]: where each row of an axis was in the checkpoint, or −1. `labels` says the same of each label."""
+    copies = torch.arange(per_label)
     if "fc_reg" in key:  # Class by class. Dense heads go anchor by anchor.
         return torch.where(labels[:, None] < 0, -1, labels[:, None] * per_label + copies).flatten()
-    extras = torch.arange(size // per_label - len(new))
+    extras = torch.arange(size // per_label - len(labels))
     if len(extras) == _YOLO_EXTRAS:
         one = torch.cat([extras, torch.where(labels < 0, -1, labels + len(extras))])
     else:
-        one = torch.cat([labels, extras + len(old)])
-    return torch.where(one < 0, -1, one + copies[:, None] * (len(old) + len(extras))).flatten()
+        one = torch.cat([labels, extras + num_old])
+    return torch.where(one < 0, -1, one + copies[:, None] * (num_old + len(extras))).flatten()
 
 
 def _carried(old: Tensor, fresh: Tensor, axes: dict[int, Tensor]) -> Tensor:

@@ -22,6 +22,11 @@ class FiniteLossHook(Hook):
                 "Check these images' annotations, or lower optim_wrapper.optimizer.lr."
             )
 
+    def before_save_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
+        """The last step's gradient may have done the damage, with no later loss to show it."""
+        if name := next((name for name, weight in checkpoint["state_dict"].items() if weight.isnan().any()), None):
+            raise MMRelError(f"{name} is not a number after step {runner.iter}. Lower optim_wrapper.optimizer.lr.")
+
 
 class TripletCountHook(Hook):
     """Shows the relation head the training data's triplets, after any checkpoint has been loaded."""

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from mmengine.dist import collect_results, is_main_process
+from mmengine.dist import barrier, collect_results, is_main_process
 from mmengine.hooks import Hook
 
 from mmrel.evaluation.metric import SceneMetric
@@ -22,6 +22,7 @@ class ReportHook(Hook):
         self.entries: list[dict] = []
         if is_main_process():
             claim_folder(self.out)
+        barrier()
 
     def after_test_iter(
         self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Sequence | None = ()

@@ -78,6 +78,7 @@ def loaded_runner(
         cfg.work_dir = cfg.get("work_dir") or scratch
         runner = StageRunner.from_cfg(cfg)
         load_weights(runner.detector, trained.weights, trained.source)
+        trained.check_classes(runner.test_dataloader.dataset)
         if cfg.get("dump_results"):
             runner.test_evaluator.metrics.append(DumpDetResults(out_file_path=cfg.dump_results))
         if cfg.get("report_dir"):

@@ -1,4 +1,4 @@
-"""Matches a detector's class names to those that a relation head was trained on."""
+"""Matches names to those that a model was trained on."""
 
 import re
 from collections.abc import Sequence
@@ -47,7 +47,7 @@ def _keys(names: str) -> list[str]:
     return [_key(name) for name in names.split(",")]
 
 
-def match_classes(names: Sequence[str], known: Sequence[str]) -> list[int]:
+def match_names(names: Sequence[str], known: Sequence[str]) -> list[int]:
     """Each name's index in `known`, or `len(known)`. Case, spacing and a plural's s do not matter.
 
     A part of a name is never enough: a hot dog is no dog.

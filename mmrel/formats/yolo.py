@@ -24,6 +24,8 @@ def yolo_splits(root: Path) -> Readers:
         file, settings = described[0]
         classes = _classes(file, settings["names"])
         places = {SPLITS[key]: _places(file, settings, key) for key in SPLITS if settings.get(key)}
+        if not any(places.values()):
+            raise MMRelError(f"{file}: names no images that exist. Add `train: FOLDER`.")
     elif file := next((found for pattern in _NAME_FILES for found in sorted(root.glob(pattern))), None):  # type: ignore[assignment]
         classes, settings = _classes(file, read_text(file).strip().splitlines()), {}
         folders = [folder for pattern in ("images/*", "*") for folder in sorted(root.glob(pattern)) if folder.is_dir()]

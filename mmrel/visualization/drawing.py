@@ -55,7 +55,7 @@ def draw_on_image(
         half_width, half_height = canvas.text_size(text) / 2
         rows = (y1 - half_height, y1 + half_height, y2 + half_height, y2 - half_height)
         centres = [np.array([x, y]) for y in rows for x in (x1 + half_width, x2 - half_width)]
-        canvas.write(text, canvas.place(text, centres), colour_of(label), WHITE)
+        canvas.write(text, canvas.place(text, centres), colour_of(label, 0.6), WHITE)
     _label_edges(canvas, arrows, predicates)
     return canvas
 
@@ -72,7 +72,7 @@ def draw_graph(scene: Scene, classes: Sequence[str], predicates: Sequence[str], 
         canvas, boxes, {ends: labels for ends, labels in edges.items() if boxes.keys() >= {*ends}}, 1.5
     )
     for node, box in boxes.items():
-        canvas.write(names[node], box, colour_of(scene.labels[node]), WHITE)
+        canvas.write(names[node], box, colour_of(scene.labels[node], 0.6), WHITE)
     _label_edges(canvas, arrows, predicates)
     return canvas
 
@@ -90,6 +90,8 @@ def _layout(scene: Scene, edges: Edges) -> dict[int, np.ndarray]:
     centres, jitter = scene.boxes[:, :2] + scene.boxes[:, 2:], np.random.default_rng(0)
     start = {node: 2 * centres[node] / max(centres.max(), 1) + jitter.normal(0, 0.05, 2) for node in graph}
     positions = np.array(list(nx.kamada_kawai_layout(graph, distances, start).values()))
+    if np.ptp(positions[:, 0]) > 1.5 * np.ptp(positions[:, 1]):  # Labels are wide, so a chain has more room upright.
+        positions = positions[:, ::-1]
     positions -= (positions.max(0) + positions.min(0)) / 2
     extent = np.abs(positions).max(0)
     return dict(zip(graph, positions / np.maximum(extent, 0.6 * extent.max() + 1e-6) * min(0.2 + len(graph) / 7, 1)))

@@ -13,7 +13,7 @@ from mmrel.cli.main import main
 from mmrel.engine import detr
 from mmrel.engine.checkpoints import SHIPPED_MODEL, open_checkpoint
 from mmrel.engine.testing import built_model
-from mmrel.engine.vocabulary import match_classes, spatial_predicates
+from mmrel.engine.vocabulary import match_names, spatial_predicates
 from mmrel.errors import MMRelError
 from mmrel.formats.annotations import Annotations, Scene
 from mmrel.formats.coco import read_coco, write_coco
@@ -40,7 +40,7 @@ def write_video(path, count):
 def test_names_match_across_vocabularies_but_never_by_a_part():
     known = ["sofa", "dog", "person", "phone", "glass", "monitor", "shoes", "bag"]
     names = ["Couch", "hot dog", "woman", "cell_phone", "glasses", "tvmonitor", "Shoe", "backpacks", "狗"]
-    assert match_classes(names, known) == [0, 8, 2, 3, 8, 5, 6, 7, 8]
+    assert match_names(names, known) == [0, 8, 2, 3, 8, 5, 6, 7, 8]
 
 
 def test_the_shipped_model_relates_given_boxes_of_other_and_unknown_classes(tmp_path, capsys):

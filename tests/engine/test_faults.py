@@ -17,7 +17,7 @@ import torch
 from mmdet.apis import init_detector
 from mmengine.fileio import LocalBackend
 
-from mmrel.apis import train
+from mmrel.apis import test, train
 from mmrel.engine.checkpoints import open_checkpoint
 from mmrel.errors import MMRelError
 from tests.helpers import ROOT, TINY, as_arguments, free_port
@@ -94,3 +94,10 @@ def test_mmdets_own_loader_refuses_a_misfit_too_but_takes_a_new_neck(drnet):
     assert torch.equal(
         model.roi_head.bbox_head.fc_cls.bias, open_checkpoint(trained).weights["roi_head.bbox_head.fc_cls.bias"]
     )
+
+
+def test_one_of_mmdets_data_sets_must_have_the_checkpoints_order_of_classes(drnet, scenes):
+    dataset = dict(_delete_=True, type="CocoDataset", ann_file=str(scenes / "val.json"), test_mode=True)
+    dataset["metainfo"] = dict(classes=("square", "disc", "triangle"))
+    with pytest.raises(MMRelError, match="'disc' where the data set has 'square'"):
+        test(drnet / "detector" / "final.pth", options={"test_dataloader.dataset": dataset})

@@ -18,7 +18,7 @@ def test_drnet_boxes_beats_counting_without_any_image(tmp_path):
     write_scenes(tmp_path, num_train=160, num_val=20)
     for image in (tmp_path / "images").iterdir():
         image.unlink()
-    options = {"train_cfg.max_epochs": 8, "train_dataloader.batch_size": 8, "model.pair_filter": None}
+    options = {"train_cfg.max_epochs": 2, "train_dataloader.batch_size": 8, "model.pair_filter": None}
     final = train(
         "drnet_boxes", tmp_path, tmp_path / "run", options=options | {"default_hooks.checkpoint.interval": -1}
     )

@@ -18,13 +18,13 @@ function group(box, kind, onPick, shape) {
   return make("g", { class: kind, style: colourOf(box.label), ends: [box.id], onclick: () => onPick(box.id) }, shape);
 }
 
-function edge(triplet, [x1, y1], [x2, y2], head, trim, labelled) {
+function edge(triplet, [x1, y1], [x2, y2], head, trim, labelled, line = 0) {
   const length = Math.hypot(x2 - x1, y2 - y1) || 1, [dx, dy] = [(x2 - x1) / length, (y2 - y1) / length];
   const at = (along, aside) => [x1 + dx * along - dy * aside, y1 + dy * along + dx * aside];
   const [start, end] = [Math.min(trim, length / 4), length - Math.min(trim, length / 4)], lane = head / 3;
   const d = `M${at(start, lane)}L${at(end, lane)}M${at(end - head, lane - head / 2)}L${at(end, lane)}L${at(end - head, lane + head / 2)}`;
   const [x, y] = at(length * 0.42, lane), style = triplet.outcome ? "" : `color: ${labelled ? "#566070" : "#ffb400"}`;
-  const words = labelled ? [make("text", { x, y }, triplet.predicate)] : [];
+  const words = labelled ? [make("text", { x, y: y + 12 * line }, triplet.predicate)] : [];
   return make("g", { class: `edge ${triplet.outcome}`, style, ends: [triplet.s, triplet.o], triplet }, make("path", { d }), ...words);
 }
 
@@ -32,6 +32,14 @@ function drawPicture(svg, index, boxes, triplets, onPick) {
   const { size: [width, height], preview = index } = data.images[index], letters = Math.max(width, height) / (boxes.length > 15 ? 75 : 52);
   const centres = new Map(boxes.map((box) => [box.id, [(box.x1 + box.x2) / 2, (box.y1 + box.y2) / 2]]));
   const area = (box) => (box.x2 - box.x1) * (box.y2 - box.y1);
+  const taken = [], placeName = (box) => {  // In the box's corner, or on the first free line below it.
+    const length = box.name.length * letters * 0.62, x = Math.max(Math.min(box.x1 + letters / 4, width - length), 0);
+    const covered = (y) => taken.some((other) => Math.abs(other.y - y) < letters && x < other.end && other.x < x + length);
+    const lines = [1, -0.2, 2.1, 3.2].map((line) => box.y1 + line * letters).filter((y) => y > 0.9 * letters && y < height);
+    const y = lines.find((line) => !covered(line)) ?? box.y1 + letters;
+    taken.push({ x, y, end: x + length });
+    return { x, y };
+  };
   svg.setAttribute("viewBox", `0 0 ${width} ${height}`);
   svg.replaceChildren(
     preview === null ? make("rect", { width, height, fill: "white" })
@@ -41,7 +49,7 @@ function drawPicture(svg, index, boxes, triplets, onPick) {
       make("rect", { x: box.x1, y: box.y1, width: box.x2 - box.x1, height: box.y2 - box.y1 }))),
     ...triplets.slice(0, MOST_ARROWS).map((one) => edge(one, centres.get(one.s), centres.get(one.o), letters * 0.7, 0, false)),
     ...boxes.map((box) => group(box, box.annotated ? "name annotated" : "name", onPick,
-      make("text", { x: box.x1 + letters / 4, y: box.annotated ? box.y2 - letters / 3 : box.y1 + letters, "font-size": letters }, box.name))));
+      make("text", { ...placeName(box), "font-size": letters }, box.name))));
 }
 
 // Springs along the edges and repulsion between all nodes, from where the boxes are.
@@ -68,7 +76,8 @@ function drawGraph(svg, boxes, triplets, onPick) {
   triplets = triplets.slice(0, MOST_IN_GRAPH);
   const nodes = boxes.filter((box) => triplets.some((one) => one.s === box.id || one.o === box.id)), at = layOut(nodes, triplets);
   svg.replaceChildren(
-    ...triplets.map((one) => edge(one, at.get(one.s), at.get(one.o), 8, 22, true)),
+    ...triplets.map((one, i) => edge(one, at.get(one.s), at.get(one.o), 8, 22, true,
+      triplets.slice(0, i).filter((other) => other.s === one.s && other.o === one.o).length)),
     ...nodes.map((box) => group(box, "node", onPick,
       make("text", { x: at.get(box.id)[0], y: at.get(box.id)[1] }, box.name))));
 }
