@@ -98,6 +98,6 @@ def test_mmdets_own_loader_refuses_a_misfit_too_but_takes_a_new_neck(drnet):
 
 def test_one_of_mmdets_data_sets_must_have_the_checkpoints_order_of_classes(drnet, scenes):
     dataset = dict(_delete_=True, type="CocoDataset", ann_file=str(scenes / "val.json"), test_mode=True)
-    dataset["metainfo"] = dict(classes=("square", "disc", "triangle"))
+    dataset.update(metainfo=dict(classes=("square", "disc", "triangle")), data_prefix=dict(img=""))
     with pytest.raises(MMRelError, match="'disc' where the data set has 'square'"):
         test(drnet / "detector" / "final.pth", options={"test_dataloader.dataset": dataset})
