@@ -1,6 +1,7 @@
 """`mmrel export`."""
 
 import json
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -55,11 +56,8 @@ def _unused(path: Path) -> Path:
 
 def _stable_sort(self: Any, stable: bool | None = None, dim: int = -1, descending: bool = False) -> Any:
     """torch has no translation for it. ONNX's TopK keeps the order of ties."""
-    from onnxscript import opset18 as op
-
-    return op.TopK(
-        self, op.Gather(op.Shape(self), op.Constant(value_ints=[dim])), axis=dim, largest=descending, sorted=True
-    )
+    op = import_module("onnxscript").opset18
+    return op.TopK(self, op.Gather(op.Shape(self), [dim]), axis=dim, largest=descending, sorted=True)
 
 
 def _write(graph: Any, names: dict, file: Path) -> None:
