@@ -74,9 +74,15 @@ class SceneGraphInferencer(DetInferencer):
         if steps[0]["type"] == "LoadNoImage":  # It takes the image's size from the step before it.
             steps.insert(0, dict(type="LoadImageFromFile"))
         pipeline = super()._init_pipeline(cfg)
-        return lambda image: pipeline(
-            dict(img=read_image(Path(image)), img_path=image) if isinstance(image, str) else image
-        )
+
+        def load(image: object) -> dict:
+            if not (isinstance(image, str) and Path(image).is_file()):
+                return pipeline(image)
+            packed = pipeline(read_image(Path(image)))
+            packed["data_samples"].set_metainfo(dict(img_path=image))
+            return packed
+
+        return load
 
     def _init_collate(self, cfg: Config) -> Callable:
         """What mmengine falls back to, after a warning about its own registry."""

@@ -40,7 +40,7 @@ def shipped_head(tmp_path_factory):
 
 def test_the_shipped_head_matches_torch_on_vrd_and_on_any_number_of_boxes(shipped_head, request):
     session, model = onnxruntime.InferenceSession(shipped_head), built_model(open_checkpoint(SHIPPED_MODEL))
-    model.relation_head.distinct, model.relation_head.max_per_img = 0, 1000
+    vars(model.relation_head).update(distinct=0, max_per_img=1000, score_thr=0)
 
     def compare(given, size):
         sample = sample_of([])
@@ -64,6 +64,7 @@ def test_the_example_needs_no_torch_and_the_file_holds_no_paths(shipped_head):
     assert str(ROOT).encode() not in shipped_head.read_bytes()
 
 
+@pytest.mark.slow
 def test_a_head_on_pixels_and_its_filter_match_torch(drnet, scenes, tmp_path):
     (file,) = export(drnet / "final.pth", tmp_path / "head.onnx")
     session, inferencer = onnxruntime.InferenceSession(file), SceneGraphInferencer(drnet / "final.pth")

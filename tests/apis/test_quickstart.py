@@ -1,6 +1,9 @@
+import pytest
+
 from mmrel.cli.main import main
 
 
+@pytest.mark.slow
 def test_all_three_parts_learn_the_generated_scenes(tmp_path, capsys):
     main(["quickstart", "--work-dir", str(tmp_path)])
     rows = [line.split()[-4:] for line in capsys.readouterr().out.split("On the val split")[1].splitlines()[1:4]]

@@ -31,7 +31,8 @@ def kill(process):
     process.wait()
 
 
-@pytest.mark.parametrize("processes", [1, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("processes", [1, 2])
 def test_training_that_is_killed_in_every_stage_resumes_to_the_end(scenes, tmp_path, processes):
     config, chance = tmp_path / "all.py", random.Random(processes)
     config.write_text(

@@ -18,6 +18,8 @@ def test_the_loss_falls_in_every_stage(real_data, tmp_path, config, data, stages
         "train_cfg.max_epochs": 6,
         "train_cfg.val_interval": 6,
         "param_scheduler": [],
+        "zooms": [(1, 1)],
+        "flip_prob": 0,
         "default_hooks.checkpoint.interval": -1,
         "log_processor.window_size": 1,
     }

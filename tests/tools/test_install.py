@@ -17,7 +17,7 @@ def run(*command, **options):
     ).stdout
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_an_installed_mmrel_trains_outside_the_checkout(scenes, tmp_path, source):
     copy = tmp_path / "copy"
     shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "work_dirs", "build", "*.egg-info", "__pycache__"))
@@ -53,6 +53,9 @@ def test_an_installed_mmrel_trains_outside_the_checkout(scenes, tmp_path, source
     )
     assert "coco/bbox_mAP" in json.loads((tmp_path / "out" / "metrics.json").read_text())
     if source == "wheel":
+        boxes = "--boxes", scenes / "val.json"  # This needs the shipped model and the report's page.
+        run(python.with_name("mmrel"), "predict", scenes / "images/val_0000.png", *boxes, "--out", "seen", cwd=tmp_path)
+        assert "function drawGraph" in (tmp_path / "seen" / "index.html").read_text(encoding="utf-8")
         mmdet_first = (
             "from mmdet.apis import init_detector; init_detector('mine.py', device='cpu'); import mmrel; print(mmrel)"
         )
