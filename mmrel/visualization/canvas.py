@@ -12,7 +12,6 @@ from PIL import Image, ImageDraw, ImageFont
 Colour = tuple[int, int, int]
 WHITE = (255, 255, 255)
 _MAX_LETTERS = 40
-_REACH = 6  # In steps of a label's height: how far it may move from where it is wanted.
 
 
 def colour_of(index: int, brightness: float = 0.75) -> Colour:
@@ -53,9 +52,9 @@ class Canvas:
     def text_size(self, text: str) -> np.ndarray:
         return np.array([self.font.getlength(_one_line(text)) + 6 * self.unit, 16 * self.unit])
 
-    def place(self, text: str, centres: Sequence[np.ndarray]) -> np.ndarray | None:
-        """Reserves a box at the first of `centres` that is free, else near the first. None if there is no room."""
-        size, steps = self.text_size(text), np.mgrid[-_REACH : _REACH + 1, -_REACH : _REACH + 1].reshape(2, -1).T
+    def place(self, text: str, centres: Sequence[np.ndarray], reach: int = 6) -> np.ndarray | None:
+        """Reserves a box at the first free one of `centres`, else within `reach` lines of the first, else none."""
+        size, steps = self.text_size(text), np.mgrid[-reach : reach + 1, -reach : reach + 1].reshape(2, -1).T
         around = centres[0] + steps[np.hypot(*steps.T).argsort(kind="stable")] * (size[1] + 1)
         for options in (np.array(centres), around):
             corners = np.clip(options - size / 2, 0, np.maximum(self.image.size - size, 0))[:, None]
@@ -91,4 +90,4 @@ class Canvas:
         aside = np.array([-direction[1], direction[0]])
         aside *= np.abs(aside) @ self.text_size(text) / 2 + 3 * self.unit
         centres = [start + share * (end - start) + aside * side for side in (1, -1) for share in (0.5, 0.3, 0.7)]
-        self.write(text, self.place(text, centres), WHITE, ink)
+        self.write(text, self.place(text, centres, reach=1), WHITE, ink)
