@@ -8,6 +8,8 @@ from mmrel.errors import MMRelError
 from mmrel.ops.exporting import exporting
 from mmrel.ops.soft_nms import soft_nms
 
+_AT_ONCE = 1000  # Past so many boxes, a CPU loses more on comparing different groups than on a call for each.
+
 
 def _apart(boxes: Tensor, groups: Tensor) -> Tensor:
     """Moved so that no two groups overlap. In float32, the 1,000th group would lose its fractions of a pixel."""
@@ -18,6 +20,10 @@ def _apart(boxes: Tensor, groups: Tensor) -> Tensor:
 @torch.no_grad()
 def grouped_nms(boxes: Tensor, scores: Tensor, groups: Tensor, iou_threshold: float) -> Tensor:
     """The rows that survive, best first."""
+    if not exporting() and boxes.device.type == "cpu" and len(boxes) > _AT_ONCE:
+        parts = groups.argsort(stable=True).split(groups.unique(return_counts=True)[1].tolist())
+        rows = torch.cat([part[torchvision.ops.nms(boxes[part], scores[part], iou_threshold)] for part in parts])
+        return rows[scores[rows].argsort(descending=True, stable=True)]
     precision = torch.float32 if exporting() else torch.float64  # ONNX's NMS has no other.
     return torchvision.ops.nms(_apart(boxes, groups).to(precision), scores.to(precision), iou_threshold)
 

@@ -2,6 +2,7 @@ import math
 
 import pytest
 import torch
+import torchvision
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -9,6 +10,7 @@ from mmrel.ops.linear import linear
 from mmrel.ops.pair_layout import dual_masks, layout_features, union_boxes
 from mmrel.ops.ranking import best_within
 from mmrel.ops.soft_nms import soft_nms
+from mmrel.ops.suppression import grouped_nms
 from tests import formulas
 from tests.formulas import assert_same_with_gradients, iou
 from tests.helpers import random_boxes
@@ -73,3 +75,9 @@ def test_the_fast_linear_layer_is_torchs_with_its_gradients():
     x, weight, bias = (torch.randn(shape, requires_grad=True) for shape in ((2, 150, 1000), (900, 1000), (900,)))
     actual, expected = linear(x, weight, bias), torch.nn.functional.linear(x, weight, bias)
     formulas.assert_same_with_gradients(actual, expected, [x, weight, bias], rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize("count", [300, 3000])
+def test_grouped_nms_equals_torchvisions(count):
+    boxes, scores, groups = random_boxes(count), torch.randperm(count) / count, torch.randint(7, (count,))
+    assert torch.equal(grouped_nms(boxes, scores, groups, 0.5), torchvision.ops.batched_nms(boxes, scores, groups, 0.5))

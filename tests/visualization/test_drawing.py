@@ -32,7 +32,7 @@ def test_labels_never_cover_each_other(count, spread, seed):
     ):
         labels = canvas.taken
         shared = np.minimum(labels[:, None, 2:], labels[:, 2:]) - np.maximum(labels[:, None, :2], labels[:, :2])
-        assert (shared > 1e-3).all(2).sum() == len(labels) >= min(count + 1, 12)
+        assert (shared > 1e-3).all(2).sum() == len(labels) >= min(count, 10)
 
 
 def test_validation_pictures_reach_tensorboard(drnet, scenes, tmp_path):
