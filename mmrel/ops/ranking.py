@@ -23,9 +23,10 @@ def rank_within(groups: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
 
 def best_within(groups: Tensor, scores: Tensor, limit: int) -> Tensor:
     """The indices of each group's `limit` best rows, in the order of `rank_within`."""
-    if exporting():
-        return scores.argsort(descending=True, stable=True)[:limit]
-    order, ranks = rank_within(groups, scores)
+    if exporting():  # Not a slice: tracing drops one that is longer than its example.
+        order, ranks = scores.argsort(descending=True, stable=True), torch.arange(scores.shape[0], device=scores.device)
+    else:
+        order, ranks = rank_within(groups, scores)
     return order[ranks < limit]
 
 
