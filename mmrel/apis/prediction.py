@@ -1,7 +1,6 @@
 """`mmrel predict`."""
 
 import json
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -84,7 +83,7 @@ def _recorded(graphs: Iterator[SceneGraph], source: Source, path: Path) -> Itera
             if graph.frame == 0:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 lines = stack.enter_context(path.with_suffix(".jsonl").open("w", buffering=1, encoding="utf-8"))
-                video = cv2.VideoWriter(os.fsencode(path), cv2.VideoWriter.fourcc(*"mp4v"), source.fps, picture.size)  # type: ignore[call-overload]
+                video = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"mp4v"), source.fps, picture.size)  # type: ignore[arg-type]
                 stack.callback(video.release)
                 if not video.isOpened():
                     raise MMRelError(f"{path}: OpenCV cannot write this video.")

@@ -34,7 +34,7 @@ class Source:
         if isinstance(self.place, Path) and not self.moves:
             yield read_image(self.place)
             return
-        capture = cv2.VideoCapture(self.place if isinstance(self.place, int) else os.fsencode(self.place))  # type: ignore[arg-type]
+        capture = cv2.VideoCapture(self.place if isinstance(self.place, int) else str(self.place))  # type: ignore[arg-type]
         try:
             self.fps = fps if 0 < (fps := capture.get(cv2.CAP_PROP_FPS)) < 1000 else _USUAL_FPS
             found, frame = capture.read()

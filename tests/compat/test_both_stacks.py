@@ -96,5 +96,6 @@ assert len(before) and all(torch.equal(before[key], after[key]) for key in befor
 if __name__ == "__main__":
     write_scenes(folder := Path(os.environ["MMREL_REFERENCE"]), num_train=40, num_val=4)
     detector = train("relation-rcnn_r18_small", folder, folder / "detector", options=TINY | dict(keep_if_worse=True))
-    train("drnet_r18_small", folder, folder, detector=detector, options={"train_cfg.max_epochs": 1})
+    lenient = {"model.pairing.score_thr": 0, "model.pair_filter.score_thr": 0}
+    train("drnet_r18_small", folder, folder, detector=detector, options={"train_cfg.max_epochs": 1, **lenient})
     torch.save(predictions(folder), folder / "expected.pt")

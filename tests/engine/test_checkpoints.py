@@ -10,6 +10,7 @@ from mmengine.logging import HistoryBuffer
 
 from mmrel.apis import SceneGraphInferencer, test
 from mmrel.compat.checkpoint_io import load_file
+from mmrel.compat.old_torch import HAS_SAFE_GLOBALS
 from mmrel.engine.checkpoints import open_checkpoint
 from mmrel.engine.literals import dump_literals, parse_literals
 from mmrel.errors import MMRelError
@@ -45,11 +46,13 @@ def test_stored_configs_read_the_same_in_mmrel_and_in_mmengine(value):
     assert Config.fromstring(text, ".py").to_dict() == dict(value=value)
 
 
+@pytest.mark.skipif(not HAS_SAFE_GLOBALS, reason="opening mmengine's checkpoints safely takes torch 2.6")
 def test_mmengines_own_checkpoints_open(drnet):
     trained = open_checkpoint(drnet / "detector" / "epoch_1.pth")
     assert (trained.classes, trained.model.base) == (["disc", "square", "triangle"], "FasterRCNN")
 
 
+@pytest.mark.skipif(not HAS_SAFE_GLOBALS, reason="opening mmengine's checkpoints safely takes torch 2.6")
 def test_history_buffers_and_arrays_load(tmp_path):
     torch.save(dict(loss=HistoryBuffer([1.0, 3.0], [1, 1]), score=np.float32(0.5)), tmp_path / "a.pth")
     loaded = load_file(str(tmp_path / "a.pth"))

@@ -8,6 +8,7 @@ from mmengine.config import Config
 
 from mmrel.apis import test, train
 from mmrel.compat.checkpoint_io import load_file
+from mmrel.compat.old_torch import HAS_SAFE_GLOBALS
 from mmrel.errors import MMRelError
 from tests.helpers import TINY
 
@@ -96,6 +97,7 @@ def test_one_of_mmdets_configs_takes_data_too(scenes, tmp_path):
     assert Config.fromfile(tmp_path / "config.py").custom_imports.imports == ["mmrel.components"]
 
 
+@pytest.mark.skipif(not HAS_SAFE_GLOBALS, reason="opening mmengine's checkpoints safely takes torch 2.6")
 def test_the_final_weights_are_the_averaged_ones(drnet, scenes, tmp_path):
     options = TINY | {"load_from": str(drnet / "detector" / "final.pth")}
     options["stages.detector.custom_hooks"] = [dict(type="EMAHook")]
