@@ -22,3 +22,8 @@ def markdown_table(rows: Sequence[Sequence[str]]) -> str:
     lines = [[row[0].ljust(first), *map(str.rjust, row[1:], others)] for row in cells]
     lines.insert(1, ["-" * first, *("-" * (width - 1) + ":" for width in others)])
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def without_times(metrics: dict) -> dict:
+    """mmengine puts the time of a step among the metrics."""
+    return {key: value for key, value in metrics.items() if not key.endswith("time")}

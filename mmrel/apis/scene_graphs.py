@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -12,11 +12,9 @@ from mmrel.apis.inferencer import SceneGraphInferencer
 from mmrel.apis.sources import Input, Source, find_sources
 from mmrel.errors import MMRelError
 from mmrel.evaluation.protocols import SCORE_THR
-from mmrel.formats.annotations import Annotations, Scene
-from mmrel.formats.cleaning import cleaned
+from mmrel.formats.annotations import Scene
 from mmrel.formats.coco import read_coco
-from mmrel.formats.fitting import fitted_to_image
-from mmrel.formats.images import read_header
+from mmrel.formats.given_boxes import BoxesByImage
 from mmrel.structures import instances_of, scene_of
 from mmrel.visualization.drawing import draw_scene
 
@@ -56,9 +54,7 @@ class SceneGraph:
 
     def to_dict(self) -> dict:
         """Plain data. `subject` and `object` index `boxes`."""
-        scene = self.scene
-        boxes = zip(scene.boxes.round(2).tolist(), scene.labels.tolist(), scene.scores.round(4).tolist())
-        relations = zip(scene.relations.tolist(), scene.relation_scores.round(4).tolist())
+        scene, (boxes, relations) = self.scene, self.scene.rounded_rows()
         when = {} if self.frame is None else dict(frame=self.frame, seconds=round(self.frame / self.source.fps, 3))  # type: ignore[operator]
         return dict(file_name=scene.name, width=scene.width, height=scene.height, **when) | dict(
             boxes=[dict(label=self.classes[label], score=score, box=box) for box, label, score in boxes],
@@ -108,9 +104,7 @@ class SceneGraphs:
         self.classes, self.predicates = network.dataset_meta["classes"], network.dataset_meta["predicates"]
         if boxes and not self.predicates:
             raise MMRelError(f"{model}: predicts no relations, so --boxes leaves it nothing to do.")
-        self.given = None
-        if given is not None:
-            self.given = {PureWindowsPath(s.name).parts: s for s in given.renamed(self.classes, []).scenes}
+        self.given = BoxesByImage(given.renamed(self.classes, []).scenes, self.classes) if given else None
         self.box_thr = max(SCORE_THR, network.pairing["score_thr"]) if score_thr is None else score_thr
 
     def __call__(
@@ -137,24 +131,9 @@ class SceneGraphs:
     def _scene(self, bgr: np.ndarray, source: Source) -> Scene:
         ((_, batch),) = self.inferencer.preprocess([bgr])
         if self.given is not None:
-            batch["data_samples"][0].given_instances = instances_of(self._boxes_for(Path(str(source.place))))
+            batch["data_samples"][0].given_instances = instances_of(self.given.of(Path(str(source.place))))
         try:
             scene = scene_of(self.inferencer.forward(batch)[0])
         except MMRelError as error:
             raise MMRelError(f"{source.place}: {error}") from error
         return scene.confident(self.inferencer.triplet_thr, self.box_thr if self.given is None else 0)
-
-    def _boxes_for(self, path: Path) -> Scene:
-        """The entry that names most of `path`, else the only one with its file name."""
-        assert self.given is not None
-        endings = (path.parts[start:] for start in range(len(path.parts)))
-        found = [self.given[ending] for ending in endings if ending in self.given][:1]
-        found = found or [scene for parts, scene in self.given.items() if parts[-1:] == (path.name,)]
-        if len(found) != 1:
-            raise MMRelError(f"{path}: the --boxes file has {len(found) or 'no'} entries for this image.")
-        try:
-            scene, _ = fitted_to_image(found[0], read_header(path))
-        except ValueError as error:
-            raise MMRelError(f"{path}: in the --boxes file, {error}.") from error
-        (scene,) = cleaned(Annotations(str(path), [scene], list(self.classes))).checked().scenes
-        return scene.keep_boxes(~scene.crowd)

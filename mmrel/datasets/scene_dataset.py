@@ -21,6 +21,8 @@ from mmrel.formats.folder import DataFolder, open_folder
 from mmrel.formats.reading import split_in
 from mmrel.structures import instances_of, relation_data
 
+NO_DATA = 'No data set is named. Pass --data DIR, or set data = "DIR" in the config.'
+
 
 def _held_out(number: int) -> bool:
     return number % 5 == 1
@@ -61,7 +63,7 @@ class SceneDataset(BaseDetDataset):
 
     def load_data_list(self) -> list[dict]:
         if not self.data_root:
-            raise MMRelError('No data set is named. Pass --data DIR, or set data = "DIR" in the config.')
+            raise MMRelError(NO_DATA)
         folder = open_folder(self.data_root)
         names = self.vocabulary or dict(classes=folder.classes, predicates=folder.predicates)
         annotations = folder.split(self.split)

@@ -145,15 +145,21 @@ def _from_model_zoo(name: str) -> tuple[Path, str]:
     raise MMRelError(f"{name}: no such checkpoint file, and no such model in mmdet's zoo.")
 
 
+def load_some(model: nn.Module, weights: dict, stored: dict, source: str) -> tuple[list[str], list[str]]:
+    """Load `weights`, which were taken from `stored`. Returns the names that they lack, and those without a place."""
+    weights = OrderedDict(weights)
+    weights._metadata = getattr(stored, "_metadata", {})  # type: ignore[attr-defined]
+    try:
+        return model.load_state_dict(weights, strict=False)
+    except RuntimeError as error:
+        raise MMRelError(f"{source}: does not fit the config: {str(error).splitlines()[1].strip()}") from error
+
+
 def load_weights(model: nn.Module, stored: dict, source: str, fresh: tuple[str, ...] = ()) -> None:
     """Load every weight, except those of the parts named in `fresh`. Anything that does not fit is an error."""
     skipped = tuple(f"{part}." for part in fresh)
-    weights = OrderedDict((name, value) for name, value in stored.items() if not name.startswith(skipped))
-    weights._metadata = getattr(stored, "_metadata", {})  # type: ignore[attr-defined]
-    try:
-        missing, unexpected = model.load_state_dict(weights, strict=False)
-    except RuntimeError as error:
-        raise MMRelError(f"{source}: does not fit the config: {str(error).splitlines()[1].strip()}") from error
+    weights = {name: value for name, value in stored.items() if not name.startswith(skipped)}
+    missing, unexpected = load_some(model, weights, stored, source)
     missing = [name for name in missing if not name.startswith(skipped)]
     unexpected = [name for name in unexpected if not name.startswith(("ema_", "data_preprocessor."))]
     if missing or unexpected:

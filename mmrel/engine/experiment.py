@@ -13,6 +13,7 @@ from mmengine.dist import barrier, get_world_size, is_main_process
 from mmengine.logging import print_log
 
 from mmrel.compat.runner import join_processes
+from mmrel.datasets.scene_dataset import NO_DATA
 from mmrel.engine.checkpoints import TrainedModel, load_weights, open_checkpoint
 from mmrel.engine.given_candidates import check_candidates, stand_in_detector
 from mmrel.engine.hooks import FiniteLossHook, LastMetricsHook, TripletCountHook
@@ -117,7 +118,7 @@ class Experiment:
             raise MMRelError("--candidates stands in for --detector, and only `mmrel train learned-nms` takes it.")
         if not self.cfg.get("data"):
             if self.cfg.train_dataloader.dataset.get("type") == "SceneDataset":
-                raise MMRelError('No data set is named. Pass --data DIR, or set data = "DIR" in the config.')
+                raise MMRelError(NO_DATA)
             return
         folder = open_folder(self.cfg.data)
         for name in folder.splits:  # A wrong row should stop the run now, and not at its validation.

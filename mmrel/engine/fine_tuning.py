@@ -1,7 +1,6 @@
 """Starts a model from a checkpoint whose classes and predicates may be others."""
 
 import copy
-from collections import OrderedDict
 
 import torch
 from mmdet.registry import MODELS
@@ -10,7 +9,7 @@ from mmengine.runner import CheckpointLoader
 from torch import Tensor, nn
 
 from mmrel.compat.checkpoint_io import load_file
-from mmrel.engine.checkpoints import located, stored_classes
+from mmrel.engine.checkpoints import load_some, located, stored_classes
 from mmrel.engine.configs import set_label_counts
 from mmrel.engine.vocabulary import match_names
 from mmrel.errors import MMRelError
@@ -33,8 +32,7 @@ def start_from(source: str, model: nn.Module, model_cfg: ConfigDict, vocabulary:
         wanted = [name for name, part in parts.items() if part not in STAGES or name in fresh]
     elif not (wanted := [name for name, part in parts.items() if part == stage]):
         return [f"{source} has no {stage}, so that starts fresh."]
-    weights = OrderedDict((name, stored[name]) for name in wanted)
-    weights._metadata = getattr(stored, "_metadata", {})  # type: ignore[attr-defined]
+    weights = {name: stored[name] for name in wanted}
 
     notes, meta = [], checkpoint.get("meta", {}).get("dataset_meta", {})
     known = dict(classes=stored_classes(checkpoint), predicates=list(meta.get("predicates") or ()))
@@ -51,10 +49,7 @@ def start_from(source: str, model: nn.Module, model_cfg: ConfigDict, vocabulary:
                     places.setdefault(key, {})[axis] = _old_places(key, size, grown - size, rows, len(known[kind]))
     for key, axes in places.items():
         weights[key] = _carried(weights[key], fresh[key].cpu(), axes)
-    try:
-        missing, unexpected = model.load_state_dict(weights, strict=False)
-    except RuntimeError as error:
-        raise MMRelError(f"{source}: does not fit the config: {str(error).splitlines()[1].strip()}") from error
+    missing, unexpected = load_some(model, weights, stored, source)
     missing = [name for name in missing if stage in ("detector", name.split(".")[0])]
     if len(unexpected) == len(weights) or any(name.startswith("backbone.") for name in missing):
         raise MMRelError(f"{source}: does not fit the config: it lacks {missing[0]}.")

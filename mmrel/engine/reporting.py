@@ -11,6 +11,7 @@ from mmengine.hooks import Hook
 from mmrel.evaluation.metric import SceneMetric
 from mmrel.formats.images import read_rgb
 from mmrel.structures import scene_of
+from mmrel.tables import without_times
 from mmrel.visualization.report import claim_folder, judged_entry, write_preview, write_report
 
 
@@ -37,5 +38,5 @@ class ReportHook(Hook):
     def after_test_epoch(self, runner: Any, metrics: dict | None = None) -> None:
         entries = collect_results(self.entries, len(dataset := runner.test_dataloader.dataset), "gpu")
         if is_main_process():
-            names, shown = dataset.metainfo, {k: v for k, v in (metrics or {}).items() if not k.endswith("time")}
-            write_report(self.out, entries, names["classes"], names["predicates"], shown)
+            names = dataset.metainfo
+            write_report(self.out, entries, names["classes"], names["predicates"], without_times(metrics or {}))

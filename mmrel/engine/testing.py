@@ -19,6 +19,7 @@ from mmrel.engine.runner import StageRunner
 from mmrel.errors import MMRelError
 from mmrel.evaluation.metric import SceneMetric
 from mmrel.models.candidates.given import GivenCandidates
+from mmrel.tables import without_times
 
 
 def inference_config(trained: TrainedModel, base: Config | None = None) -> Config:
@@ -92,4 +93,4 @@ def score_checkpoint(checkpoint: str | Path, base: Config | None = None, options
     """The metrics on the test split, beside the rules they were taken by."""
     with loaded_runner(checkpoint, base, options) as (runner, rules):
         metrics = runner.test()
-    return rules | {key: value for key, value in metrics.items() if not key.endswith("time")}
+    return rules | without_times(metrics)

@@ -99,6 +99,11 @@ class Scene:
         totals, numbers = Counter(self.labels.tolist()), defaultdict(lambda: itertools.count(1))  # type: ignore[var-annotated]
         return [classes[i] + (f" {next(numbers[i])}" if totals[i] > 1 else "") for i in self.labels.tolist()]
 
+    def rounded_rows(self) -> tuple[Iterable[tuple], Iterable[tuple]]:
+        """As plain numbers for showing: each box with its label and score, and each relation with its score."""
+        boxes = zip(self.boxes.round(2).tolist(), self.labels.tolist(), self.scores.round(4).tolist())
+        return boxes, zip(self.relations.tolist(), self.relation_scores.round(4).tolist())
+
     def confident(self, threshold: float, for_boxes: float | None = None) -> Scene:
         """The relations and boxes that score at least `threshold`. A kept relation keeps its boxes."""
         scene = self.keep_relations(self.relation_scores >= threshold)

@@ -6,11 +6,15 @@ from dataclasses import replace
 from mmrel.errors import MMRelError
 from mmrel.formats.annotations import Annotations, Scene
 from mmrel.formats.images import Header, read_header, upright_boxes
+from mmrel.formats.reading import blame
 
 _SLACK = 1.05  # Boxes stick out of their image by this much without meaning anything.
 
+Habit = tuple[bool | None, bool | None]
+NO_HABIT: Habit = None, None
 
-def _signs(scene: Scene, header: Header) -> tuple[bool | None, bool | None]:
+
+def _signs(scene: Scene, header: Header) -> Habit:
     """Whether the boxes' reach, and the stated size, say that a tool ignored the EXIF rotation. None if they cannot."""
     shown, stored, stated = header.size, header.size[::-1], (scene.width, scene.height)
     if header.orientation < 5 or shown == stored:
@@ -27,13 +31,16 @@ def _agreed(signs: Iterable[bool | None]) -> bool | None:
     return given.pop() if len(given) == 1 else None
 
 
-def fitted_to_image(
-    scene: Scene, header: Header, habit: tuple[bool | None, ...] = (None, None), exact_size: bool = True
-) -> tuple[Scene, bool]:
+def habit_of(images: Iterable[tuple[Scene, Header]]) -> Habit:
+    """The signs that a file's images agree on. They decide for those that give none, such as upside-down ones."""
+    signs = [_signs(scene, header) for scene, header in images]
+    return _agreed(sign[0] for sign in signs), _agreed(sign[1] for sign in signs)
+
+
+def fitted_to_image(scene: Scene, header: Header, habit: Habit, exact_size: bool = True) -> tuple[Scene, bool]:
     """The scene at the size that its image is shown in, and whether its boxes had to be turned.
 
     Args:
-        habit: the signs that the file's other images agree on.
         exact_size: raise `ValueError` if the stated size is not the image's.
     """
     (width, height), stated = header.size, (scene.width, scene.height)
@@ -55,8 +62,7 @@ def fitted(annotations: Annotations, exact_sizes: bool) -> Annotations:
             headers[row] = read_header(scene.path) if scene.path and scene.path.is_file() else None
         except MMRelError as error:
             errors.append(f"{source}: image {row + 1}, {error}")
-    signs = [_signs(annotations.scenes[row], header) for row, header in headers.items() if header]
-    habit = _agreed(sign[0] for sign in signs), _agreed(sign[1] for sign in signs)
+    habit = habit_of((annotations.scenes[row], header) for row, header in headers.items() if header)
 
     scenes, turned, missing = [], [], []
     for row, header in headers.items():
@@ -71,7 +77,7 @@ def fitted(annotations: Annotations, exact_sizes: bool) -> Annotations:
                 missing.append(scene.name)
             scenes.append(scene)
         except ValueError as error:
-            errors.append(f"{source}: image {row + 1}, {scene.name}, is wrong: {error}. Correct or remove it.")
+            errors.append(blame(source, f"image {row + 1}, {scene.name},", error))
     found = {"images were labelled without their EXIF rotation, so their boxes were turned": turned}
     found["image files are missing"] = missing
     problems = [f"{source}: {len(names)} {what} (first: {names[0]})" for what, names in found.items() if names]

@@ -60,7 +60,7 @@ def read_text(path: Path) -> str:
         raise MMRelError(f"{path}: is not UTF-8 text. Save it as UTF-8.") from error
 
 
-def blame(path: Path, place: str, error: Exception) -> str:
+def blame(path: Path | str, place: str, error: Exception) -> str:
     """One of `ROW_ERRORS` as a message that says where the row is."""
     if isinstance(error, KeyError):
         return f"{path}: {place} has no {error}. Add it, or remove the row."

@@ -44,8 +44,7 @@ def write_preview(out: Path, number: int, rgb: np.ndarray) -> None:
 
 def report_entry(scene: Scene) -> dict:
     """A box is x1, y1, x2, y2, label and score. A triplet is subject, predicate, object and score."""
-    boxes = zip(scene.boxes.round(2).tolist(), scene.labels.tolist(), scene.scores.round(4).tolist())
-    triplets = zip(scene.relations.tolist(), scene.relation_scores.round(4).tolist())
+    boxes, triplets = scene.rounded_rows()
     return dict(name=scene.name, size=[int(scene.width), int(scene.height)]) | dict(
         boxes=[[*box, label, score] for box, label, score in boxes], triplets=[[*row, score] for row, score in triplets]
     )

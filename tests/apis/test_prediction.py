@@ -69,6 +69,15 @@ def test_the_shipped_model_relates_given_boxes_of_other_and_unknown_classes(tmp_
     assert edges == {one[:3] for one in found.triplets} and len(edges) == len(rows)
 
 
+def test_an_image_that_fails_can_be_skipped(tmp_path):
+    photo, file = with_boxes(tmp_path, ["person", "horse"], [[200, 40, 320, 300], [90, 150, 490, 450]])
+    graphs, inputs, errors = SceneGraphs(boxes=file), [shutil.copy(photo, tmp_path / "unlisted.png"), photo], []
+    assert [graph.scene.name for graph in graphs(inputs, on_error=errors.append)] == [photo.name]
+    assert "unlisted.png: the --boxes file has no entries" in str(*errors)
+    with pytest.raises(MMRelError, match="no entries"):
+        list(graphs(inputs))
+
+
 def test_any_detector_can_stand_before_the_shipped_model(drnet, scenes):
     graphs = SceneGraphs(detector=drnet / "final.pth", score_thr=0)
     graphs.inferencer.model.pairing["score_thr"] = 0

@@ -1,6 +1,7 @@
 """Files as labelling tools and cameras leave them."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +13,9 @@ from mmrel.cli.main import main
 from mmrel.datasets import SceneDataset
 from mmrel.errors import MMRelError
 from mmrel.formats import images
+from mmrel.formats.coco import read_coco
 from mmrel.formats.folder import open_folder
+from mmrel.formats.given_boxes import BoxesByImage
 from mmrel.formats.images import read_header, read_image
 from mmrel.formats.summary import summarise_folder
 from tests.formats.test_readers import assert_is_the_document, document, save
@@ -52,6 +55,8 @@ def test_boxes_lie_on_the_pixels_whether_or_not_the_tool_followed_exif(tmp_path_
     for sample in SceneDataset(data_root=str(folder), pipeline=pipeline):
         assert sample["gt_bboxes"].tolist() == [box_of(sample["img"])]
         assert (sample["height"], sample["width"]) == sample["img"].shape[:2]
+        given = BoxesByImage(read_coco(folder / "train.json").scenes, ["a"]).of(Path(sample["img_path"]))
+        assert given.boxes.tolist() == [box_of(sample["img"])]
 
 
 def test_grey_deep_and_transparent_images_look_as_in_a_viewer(tmp_path):

@@ -4,13 +4,20 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import torch
-from mmdet.models import BaseDetector
+from mmdet.models import BaseDetector, DetDataPreprocessor
 from mmdet.registry import MODELS
 from mmdet.structures import SampleList
 from torch import Tensor
 
 from mmrel.errors import MMRelError
 from mmrel.models.candidates.pooled import PooledAdapter
+
+
+class _WithoutPixels(DetDataPreprocessor):
+    """Older torch cannot pad images without channels to one size, so they all get the same."""
+
+    def forward(self, data: dict, training: bool = False) -> dict:
+        return super().forward(data | dict(inputs=[torch.empty(0, 1, 1)] * len(data["inputs"])), training)
 
 
 @MODELS.register_module()
@@ -23,7 +30,7 @@ class GivenCandidates(BaseDetector):
     )
 
     def __init__(self, num_classes: int, test_cfg: dict | None = None) -> None:
-        super().__init__(data_preprocessor=dict(type="DetDataPreprocessor"))
+        super().__init__(data_preprocessor=_WithoutPixels())
         self.num_classes, self.test_cfg, self.backbone = num_classes, test_cfg, None
 
     def extract_feat(self, batch_inputs: Tensor) -> tuple[Tensor]:

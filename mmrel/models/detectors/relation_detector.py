@@ -20,8 +20,9 @@ from mmrel.errors import MMRelError
 from mmrel.models.candidates import Adapter, adapter_for
 from mmrel.models.detectors.fast_backbone import speed_up
 from mmrel.models.detectors.frozen import FrozenOutputs
+from mmrel.models.detectors.loading import CheckedLoading
 from mmrel.models.detectors.precision import use_mixed_precision
-from mmrel.models.necks import DenseRelationNeck, RelationNeck
+from mmrel.models.necks import DenseRelationNeck
 from mmrel.models.relation_heads.targets import pair_targets
 from mmrel.models.roi_heads import RelationRoIHead
 from mmrel.ops.ranking import best_within
@@ -31,7 +32,7 @@ from mmrel.structures.pairs import all_pairs
 STAGES = ("detector", "post_processor", "pair_filter", "relation_head")
 
 
-class RelationDetector(BaseDetector):
+class RelationDetector(CheckedLoading, BaseDetector):
     """The detector `base`, followed by the parts that are given.
 
     The registered name builds a subclass of both this class and `base`. So the detector's config keys, attributes
@@ -47,8 +48,6 @@ class RelationDetector(BaseDetector):
         amp: compute in 16 bits where the device can.
         detector: the arguments of `base`.
     """
-
-    _reports_misfits = False
 
     def __init__(
         self,
@@ -114,40 +113,6 @@ class RelationDetector(BaseDetector):
             super().init_weights()
         elif hasattr(part := getattr(self, self.trains), "init_weights"):
             part.init_weights()
-
-    def _load_from_state_dict(self, state_dict: dict, prefix: str, *others: Any) -> None:
-        """A neck that has become the first of a list keeps its trained weights."""
-        old, new = f"{prefix}neck.", f"{prefix}neck.0."
-        if (
-            self._dense_necks
-            and isinstance(self.neck, nn.Sequential)
-            and not any(n.startswith(new) for n in state_dict)
-        ):
-            for name in [name for name in state_dict if name.startswith(old) and not name[len(old)].isdigit()]:
-                state_dict[new + name.removeprefix(old)] = state_dict.pop(name)
-        if not self._reports_misfits:
-            self._refuse_misfit(state_dict, prefix)
-        super()._load_from_state_dict(state_dict, prefix, *others)
-
-    def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        """torch's loader tells its caller what did not fit. mmengine's goes past this method, and only warns."""
-        self._reports_misfits = True
-        try:
-            return super().load_state_dict(*args, **kwargs)
-        finally:
-            self._reports_misfits = False
-
-    def _refuse_misfit(self, given: dict, prefix: str) -> None:
-        """Only relation necks may be missing: they add nothing until they are trained."""
-        necks = tuple(f"{n}." for n, part in self.named_modules() if isinstance(part, RelationNeck | DenseRelationNeck))
-        for name, own in self.named_parameters():
-            found = given.get(prefix + name)
-            if not name.startswith(necks) if found is None else found.shape != own.shape:
-                cause = "missing" if found is None else f"{list(found.shape)} and not {list(own.shape)}"
-                raise MMRelError(
-                    f"The checkpoint does not fit the config: {name} is {cause}. Use the config.py that was written "
-                    "beside it, or to fine-tune, `mmrel train --load-from`."
-                )
 
     @contextmanager
     def seeing(self, inputs: Tensor, samples: SampleList) -> Iterator[None]:
