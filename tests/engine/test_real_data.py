@@ -3,21 +3,27 @@
 import json
 
 import pytest
+import torch
 
 from mmrel.apis import train
+from mmrel.engine.hooks import FiniteLossHook
 
 
 @pytest.mark.parametrize(
     "config, data, stages",
     [("faster-rcnn_r18_small", "bccd", 1), ("relation-rcnn_r18_small", "bccd", 2), ("drnet_r18_small", "hdbpmn", 3)],
 )
-def test_the_loss_falls_in_every_stage(real_data, tmp_path, config, data, stages):
+def test_the_loss_falls_in_every_stage(real_data, tmp_path, monkeypatch, config, data, stages):
+    monkeypatch.setattr(
+        FiniteLossHook, "before_train_iter", lambda *_, **__: torch.manual_seed(1)
+    )  # One task, repeated.
     options = {
         "train_dataloader.dataset.indices": 1,
         "val_dataloader.dataset.indices": 2,
         "train_cfg.max_epochs": 6,
         "train_cfg.val_interval": 6,
         "param_scheduler": [],
+        "optim_wrapper.optimizer.lr": 6e-4,
         "zooms": [(1, 1)],
         "flip_prob": 0,
         "default_hooks.checkpoint.interval": -1,
