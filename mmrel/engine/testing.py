@@ -30,6 +30,8 @@ def inference_config(trained: TrainedModel, base: Config | None = None) -> Confi
     cfg.merge_from_dict(dict(val_evaluator=None, optim_wrapper=None, param_scheduler=None, custom_hooks=None))
     cfg.load_from, cfg.resume, cfg.model = None, False, copy.deepcopy(trained.model)
     cfg.model.trains = "detector"
+    if base is None and cfg.model.base == "GivenBoxes":
+        cfg.test_dataloader.batch_size = load_config("drnet_boxes").test_dataloader.batch_size
     innermost_dataset(cfg.test_dataloader).pipeline = copy.deepcopy(trained.pipeline)
     set_label_counts(cfg.model, trained.classes, trained.predicates)
     return cfg
