@@ -47,6 +47,29 @@ def test_untrained_boxes_vote_by_score_and_overlap():
     torch.testing.assert_close(LearnedNMS(0, 1).eval()(boxes, scores, [0, 0])[0][0], weights @ boxes / weights.sum())
 
 
+def test_a_near_copy_stays_as_a_second_guess_with_a_low_score():
+    boxes = torch.tensor([[0.0, 0, 100, 100], [3, 0, 103, 100]])
+    kept, scores, _, rows = LearnedNMS(0, 1).eval()(boxes, [0.9, 0.8], [0, 0])
+    assert rows.tolist() == [0, 1] and scores[1] < 0.15 and 0 < kept[0, 0] < 3 < kept[1, 0]
+
+
+def test_it_learns_that_a_class_occurs_only_beside_another():
+    def example(with_court):
+        return lattice(2), 0.5 + 0.3 * torch.rand(2), torch.tensor([0, 1 if with_court else 2])
+
+    module = LearnedNMS(0, 3)
+    optimiser = torch.optim.AdamW(module.parameters(), 1e-2)
+    for step in range(60):
+        boxes, scores, labels = example(real := step % 2)
+        sample = sample_of(boxes[1 - real :], labels[1 - real :])
+        optimiser.zero_grad()
+        sum(module.loss(Detections.without_features(boxes, scores, labels), [sample]).values()).backward()
+        optimiser.step()
+    for real in (False, True):
+        _, scores, labels, _ = module.eval()(*example(real))
+        assert (0 in labels[scores > 0.3]) == real
+
+
 @given(seed=st.integers(0, 999))
 def test_shuffling_and_moving_the_candidates_only_moves_the_result(seed):
     torch.manual_seed(seed)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mmrel.models.post_processors.class_lists import class_lists
+from mmrel.models.post_processors.image_context import ImageContext
 from mmrel.models.post_processors.rescorer import Rescorer
 from mmrel.models.post_processors.targets import list_targets
 from mmrel.ops.exporting import exporting
@@ -19,10 +20,10 @@ from mmrel.ops.ranking import best_within
 from mmrel.ops.suppression import grouped_nms
 from mmrel.structures import Detections
 
-_SAME_BOX = 0.85  # Above this IoU two boxes of a class are one, and the weaker is dropped unseen.
 _SAME_OBJECT = 0.5
 _LOOKED_AT = 4  # Times as many candidates as may be returned.
 _SIGMA, _OTHER_CLASS = 0.4, 0.05  # The start: Gaussian Soft-NMS, with a trace of it between classes to learn from.
+_DUPLICATE_TRUST = -2  # A duplicate counts only where the better box is off, so it starts by leaving the vote.
 _APPEARANCE_SCALE = 0.1  # On its training images a detector's features tell more than they will on new ones.
 _BOX_WEIGHT = 5.0
 
@@ -66,7 +67,8 @@ class NeighbourRescorer(Rescorer):
     """Each candidate looks at its strongest neighbours, of any class, in three steps.
 
     1. Those of its class vote on its box.
-    2. From their agreement, its class and its features, its score becomes the chance of reaching each IoU threshold.
+    2. From their agreement, their classes and its own, its features and the rest of the image, its score becomes the
+       chance of reaching each IoU threshold.
     3. Neighbours that now score higher lower that chance, by a learned function of the pair.
 
     Args:
@@ -81,6 +83,8 @@ class NeighbourRescorer(Rescorer):
         self.votes = _PairLayers(7, 16, 4)
         self.evidence = nn.Linear(13, channels)
         self.classes = nn.Parameter(torch.zeros(self.num_classes, channels))
+        self.rival_classes = nn.Parameter(torch.zeros(self.num_classes, channels))
+        self.context = ImageContext(self.num_classes, channels)
         self.appearance = nn.Linear(self.in_channels, channels) if self.in_channels else None
         self.mixer = nn.Sequential(
             nn.LayerNorm(channels), nn.Linear(channels, 2 * channels), nn.ReLU(), nn.Linear(2 * channels, channels)
@@ -92,14 +96,12 @@ class NeighbourRescorer(Rescorer):
     def shortlist(self, candidates: Detections, max_per_img: int) -> Tensor:
         """Where there are too many, duplicates go first, so that every object keeps a box."""
         boxes, scores, images = candidates.boxes, candidates.scores.detach(), candidates.images
-        groups = images * self.num_classes + candidates.labels
-        rows = grouped_nms(boxes, scores, groups, _SAME_BOX)
-        if exporting() or len(rows) > _LOOKED_AT * max_per_img:
-            leaders = rows[grouped_nms(boxes[rows], scores[rows], groups[rows], _SAME_OBJECT)]
-            leaders = leaders[best_within(images[leaders], scores[leaders], 2 * max_per_img)]
-            priority = scores.index_put((leaders,), scores[leaders] + 1)
-            rows = rows[best_within(images[rows], priority[rows], _LOOKED_AT * max_per_img)]
-        return rows.sort().values
+        if not exporting() and len(scores) <= _LOOKED_AT * max_per_img:
+            return torch.arange(len(scores), device=scores.device)
+        leaders = grouped_nms(boxes, scores, images * self.num_classes + candidates.labels, _SAME_OBJECT)
+        leaders = leaders[best_within(images[leaders], scores[leaders], 2 * max_per_img)]
+        priority = scores.index_put((leaders,), scores[leaders] + 1)
+        return best_within(images, priority, _LOOKED_AT * max_per_img).sort().values
 
     def forward(self, candidates: Detections) -> Rescored:
         boxes, scores, labels = candidates.boxes.detach(), candidates.scores.detach(), candidates.labels
@@ -109,12 +111,16 @@ class NeighbourRescorer(Rescorer):
         logits, boxes = scores.logit(1e-4), boxes.T.contiguous()
         sizes = (boxes[2:] - boxes[:2]).clamp(min=1).repeat(2, 1)
 
-        vote, evidence = self._vote(boxes, sizes, scores, logits / 3, near, is_other, same)
+        vote, evidence, iou = self._vote(boxes, sizes, scores, logits / 3, near, is_other, same)
         x = self.evidence(evidence.T) + self.classes[labels]
+        x = x + self.context(sizes[:2].log().mean(0), scores, labels, candidates.images)
+        rivals = iou * (1 - same) * scores[near].sqrt() / 3
+        x = x + (rivals[..., None] * F.embedding(labels[near], self.rival_classes)).sum(1)
         if self.appearance is not None and candidates.feats.shape[1]:
             x = x + self._appearance(self.appearance, candidates.feats[candidates.regions])
         quality, moves, trust = self.output((x + self.mixer(x)).relu()).T.split([len(self.thresholds), 4, 4])
-        boxes = boxes + sizes * (vote * (1 + trust) + moves / 20)
+        start = torch.where(evidence[-1] > _SAME_OBJECT, _DUPLICATE_TRUST, 1)
+        boxes = boxes + sizes * (vote * (start + trust) + moves / 20)
         boxes = torch.cat([boxes[:2], torch.maximum(boxes[2:], boxes[:2])])
 
         log_scores = F.logsigmoid(logits + quality)
@@ -123,8 +129,11 @@ class NeighbourRescorer(Rescorer):
 
     def _vote(
         self, boxes: Tensor, sizes: Tensor, scores: Tensor, logits: Tensor, near: Tensor, is_other: Tensor, same: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """How far each side should move in units of the box's size, [4, N], and a summary of the vote, [13, N]."""
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """How far each side should move in units of the box's size [4, N], a summary [13, N], and the IoUs [N, K].
+
+        The summary ends with the largest IoU with a better box of the same class.
+        """
         theirs, their_scores, their_logits = boxes[:, near], scores[near], logits[near]
         iou, covered, covering = overlap_shares(boxes[..., None], theirs)
         gap, present = their_logits - logits[:, None], F.pad(is_other[:, 1:], (1, 0), value=True)
@@ -142,7 +151,7 @@ class NeighbourRescorer(Rescorer):
             summary = [logits, (width + height) / 2 - 4, width - height, 10 * vote.abs().mean(0), *(10 * spread)]
             summary += [support.sum(1).log1p(), (support * kin**3).sum(1).log1p(), support.amax(1), rivals.amax(1)]
             summary += [(kin * (gap > 0)).amax(1)]
-        return vote, torch.stack(summary)
+        return vote, torch.stack(summary), iou
 
     def _appearance(self, layer: nn.Linear, feats: Tensor) -> Tensor:
         """Half of the candidates train without it, so that the network also works on boxes and scores alone."""
