@@ -1,6 +1,7 @@
 """mmengine's runner, without its assumption that several processes means CUDA."""
 
 import os
+from datetime import timedelta
 from typing import Any
 
 import torch
@@ -12,17 +13,20 @@ from torch import nn
 
 from mmrel.compat.old_torch import HAS_FUSED_CPU_OPTIMISERS
 
+_PATIENCE = 6 * 3600  # Seconds. The others wait while the first process compares learned NMS with its rivals.
+
 
 def join_processes(launcher: str, dist_cfg: dict) -> None:
     """Start the process group, once: as `dist_cfg` says on GPUs, and over gloo without."""
     if launcher == "none" or is_distributed():
         return
+    dist_cfg = dict(timeout=_PATIENCE) | dict(dist_cfg)
     if torch.cuda.is_available():
         init_dist(launcher, **dist_cfg)
         return
     if launcher == "slurm":  # slurm_train.sh exports the address; the ranks differ per task.
         os.environ.update(RANK=os.environ["SLURM_PROCID"], WORLD_SIZE=os.environ["SLURM_NTASKS"])
-    torch.distributed.init_process_group("gloo")
+    torch.distributed.init_process_group("gloo", timeout=timedelta(seconds=dist_cfg["timeout"]))
 
 
 class PortableRunner(Runner):

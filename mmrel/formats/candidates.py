@@ -76,7 +76,7 @@ def _locator(rows: list[dict], folder: DataFolder, splits: list[str]) -> Callabl
             file = PureWindowsPath(scene.name)
             for table, key in (
                 (by_id, scene.image_id),
-                (by_path, file),
+                *((by_path, path) for path in {file, PureWindowsPath(scene.path or file)}),
                 (by_name, file.name),
                 (by_stem, _stem_key(file.stem)),
             ):

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from PIL import Image
 
 from mmrel.errors import MMRelError
 from mmrel.formats.annotations import Annotations, Scene
@@ -38,6 +39,15 @@ def test_an_id_in_two_splits_needs_the_split_in_the_files_name(read):
     with pytest.raises(MMRelError, match="could be one in train or one in val"):
         read([ROW | dict(image_id=1)])
     assert list(read([ROW | dict(image_id=1)], "yolo_val.json")) == ["val"]
+
+
+def test_a_full_path_tells_apart_images_of_one_name(read, tmp_path):
+    for split in ("train", "val"):
+        (photo := tmp_path / "data" / "images" / split / "1.jpg").parent.mkdir(parents=True)
+        Image.new("RGB", (50, 50)).save(photo)
+        scenes = [Scene.of("1.jpg", (50, 50), [[0, 0, 9, 9]], [0])]
+        write_coco(Annotations("", scenes, ["cat", "dog"]), tmp_path / "data" / f"{split}.json")
+    assert list(read([ROW | dict(file_name=str(photo))])) == ["val"]
 
 
 @pytest.mark.parametrize(
