@@ -12,6 +12,7 @@ from mmrel.tables import BOX_METRICS, heading, markdown_table
 
 _MAP = BOX_METRICS[0]
 _LOWEST_THRESHOLD = 0.02  # Below this lie duplicates, and showing them finds objects only by luck.
+_MOST_LOWERED = 0.75  # Where few objects are left to find, a margin would only bring false boxes.
 
 
 @dataclass
@@ -58,8 +59,13 @@ def judge(detector: Any, dataset: Any) -> Verdict:
 
 
 def _threshold_that_finds_as_many(learned: Outcome, own: Outcome) -> float:
-    """The highest one, up to the usual, at which learned NMS shows as many true objects as NMS does at the usual."""
+    """The highest one, up to the usual, at which learned NMS shows as many true objects as NMS does at the usual.
+
+    It aims one standard error higher, or it would fall short on every second set of new images.
+    """
     wanted, scores = own.found[own.scores >= SCORE_THR].sum(), np.sort(learned.scores[learned.found])[::-1]
     if not wanted or not len(scores):
         return SCORE_THR
-    return float(np.clip(0.999 * scores[min(wanted, len(scores)) - 1], _LOWEST_THRESHOLD, SCORE_THR))
+    error = math.ceil(math.sqrt(wanted * (1 - wanted / own.num_objects)))
+    even, ahead = (0.999 * scores[min(count, len(scores)) - 1] for count in (wanted, wanted + error))
+    return float(np.clip(max(ahead, _MOST_LOWERED * even), _LOWEST_THRESHOLD, SCORE_THR))

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from mmrel.errors import MMRelError
 from mmrel.ops.exporting import exporting
+from mmrel.ops.ranking import best_within
 from mmrel.ops.soft_nms import soft_nms
 
 _AT_ONCE = 1000  # Past so many boxes, a CPU loses more on comparing different groups than on a call for each.
@@ -26,6 +27,22 @@ def grouped_nms(boxes: Tensor, scores: Tensor, groups: Tensor, iou_threshold: fl
         return rows[scores[rows].argsort(descending=True, stable=True)]
     precision = torch.float32 if exporting() else torch.float64  # ONNX's NMS has no other.
     return torchvision.ops.nms(_apart(boxes, groups).to(precision), scores.to(precision), iou_threshold)
+
+
+def best_survivors(
+    boxes: Tensor, scores: Tensor, groups: Tensor, images: Tensor, iou_threshold: float, limit: int
+) -> Tensor:
+    """Each image's `limit` best rows after `grouped_nms`. Weak boxes suppress no strong ones, so they come last."""
+
+    def among(rows: Tensor) -> Tensor:
+        rows = rows[grouped_nms(boxes[rows], scores[rows], groups[rows], iou_threshold)]
+        return rows[best_within(images[rows], scores[rows], limit)]
+
+    if not exporting() and len(scores) > 8 * limit:
+        found = among(best_within(images, scores, 4 * limit))
+        if len(found) == limit * len(images.unique_consecutive()):
+            return found
+    return among(torch.arange(scores.shape[0], device=scores.device))
 
 
 def suppress(boxes: Tensor, scores: Tensor, groups: Tensor, settings: dict, limit: int) -> tuple[Tensor, Tensor]:

@@ -10,7 +10,7 @@ from mmrel.ops.linear import linear
 from mmrel.ops.pair_layout import dual_masks, layout_features, union_boxes
 from mmrel.ops.ranking import best_within
 from mmrel.ops.soft_nms import soft_nms
-from mmrel.ops.suppression import grouped_nms
+from mmrel.ops.suppression import best_survivors, grouped_nms
 from tests import formulas
 from tests.formulas import assert_same_with_gradients, iou
 from tests.helpers import random_boxes
@@ -81,3 +81,13 @@ def test_the_fast_linear_layer_is_torchs_with_its_gradients():
 def test_grouped_nms_equals_torchvisions(count):
     boxes, scores, groups = random_boxes(count), torch.randperm(count) / count, torch.randint(7, (count,))
     assert torch.equal(grouped_nms(boxes, scores, groups, 0.5), torchvision.ops.batched_nms(boxes, scores, groups, 0.5))
+
+
+@given(seed=st.integers(0, 999), limit=st.integers(1, 12), threshold=st.sampled_from([0.02, 0.5]))
+def test_the_best_survivors_are_those_of_a_full_nms(seed, limit, threshold):
+    torch.manual_seed(seed)
+    boxes, scores, images = random_boxes(120), torch.rand(120), torch.arange(120) // 70
+    expected = []
+    for rows in torch.arange(120).split(70):
+        expected += rows[torchvision.ops.nms(boxes[rows], scores[rows], threshold)][:limit].tolist()
+    assert best_survivors(boxes, scores, images, images, threshold, limit).tolist() == expected

@@ -17,7 +17,7 @@ from mmrel.ops.exporting import exporting
 from mmrel.ops.neighbours import strongest_neighbours
 from mmrel.ops.overlap import overlap_shares
 from mmrel.ops.ranking import best_within
-from mmrel.ops.suppression import grouped_nms
+from mmrel.ops.suppression import best_survivors
 from mmrel.structures import Detections
 
 _SAME_OBJECT = 0.5
@@ -98,8 +98,8 @@ class NeighbourRescorer(Rescorer):
         boxes, scores, images = candidates.boxes, candidates.scores.detach(), candidates.images
         if not exporting() and len(scores) <= _LOOKED_AT * max_per_img:
             return torch.arange(len(scores), device=scores.device)
-        leaders = grouped_nms(boxes, scores, images * self.num_classes + candidates.labels, _SAME_OBJECT)
-        leaders = leaders[best_within(images[leaders], scores[leaders], 2 * max_per_img)]
+        groups = images * self.num_classes + candidates.labels
+        leaders = best_survivors(boxes, scores, groups, images, _SAME_OBJECT, 2 * max_per_img)
         priority = scores.index_put((leaders,), scores[leaders] + 1)
         return best_within(images, priority, _LOOKED_AT * max_per_img).sort().values
 
