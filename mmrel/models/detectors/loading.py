@@ -2,13 +2,14 @@
 
 from typing import Any
 
+from mmdet.models import BaseDetector
 from torch import nn
 
 from mmrel.errors import MMRelError
 from mmrel.models.necks import DenseRelationNeck, RelationNeck
 
 
-class CheckedLoading(nn.Module):
+class CheckedLoading(BaseDetector):
     """Only relation necks may be missing from a checkpoint: they add nothing until they are trained."""
 
     _reports_misfits = False
@@ -21,7 +22,7 @@ class CheckedLoading(nn.Module):
         finally:
             self._reports_misfits = False
 
-    def _load_from_state_dict(self, state_dict: dict, prefix: str, *others: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: dict, prefix: str, *others: Any) -> None:
         neck = getattr(self, "neck", None)
         if isinstance(neck, nn.Sequential) and any(isinstance(part, DenseRelationNeck) for part in neck):
             _make_first_of_list(state_dict, f"{prefix}neck.")

@@ -32,7 +32,7 @@ from mmrel.structures.pairs import all_pairs
 STAGES = ("detector", "post_processor", "pair_filter", "relation_head")
 
 
-class RelationDetector(CheckedLoading, BaseDetector):
+class RelationDetector(CheckedLoading):
     """The detector `base`, followed by the parts that are given.
 
     The registered name builds a subclass of both this class and `base`. So the detector's config keys, attributes
