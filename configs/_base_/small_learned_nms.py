@@ -1,8 +1,8 @@
-# Learned NMS as a stage on a frozen detector: 500 steps, whatever the size of the data.
+# Learned NMS as a stage on a frozen detector: 1,000 steps, whatever the size of the data.
 learned_nms_stage = dict(
     train_dataloader=dict(batch_size=4, sampler=dict(type="FixedEpochSampler", length=400)),
-    train_cfg=dict(max_epochs=5),
-    optim_wrapper=dict(optimizer=dict(lr=4e-3), clip_grad=dict(max_norm=1)),
+    train_cfg=dict(max_epochs=10),
+    optim_wrapper=dict(optimizer=dict(lr=7e-3), clip_grad=dict(max_norm=1)),
     param_scheduler=[
         dict(type="LinearLR", start_factor=0.03, by_epoch=False, end=30),
         dict(type="CosineAnnealingLR", by_epoch=False),

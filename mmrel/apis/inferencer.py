@@ -61,7 +61,7 @@ class SceneGraphInferencer(DetInferencer):
         head = cfg.model.get("relation_head") or {}
         self.triplet_thr = (head.get("score_thr") or SCORE_THR) if triplet_thr is None else triplet_thr
         head["score_thr"] = min(head.get("score_thr", 0), self.triplet_thr)
-        cfg.model.amp = amp
+        cfg.model.amp, cfg.visualizer.vis_backends = amp, None  # Back ends log a run, and there is none.
         super().__init__(cfg, device=device, show_progress=show_progress)
 
     def _init_model(self, cfg: Config, weights: None, device: str = "cpu") -> nn.Module:

@@ -7,6 +7,7 @@ from pathlib import Path
 from mmrel.apis.prediction import predict
 from mmrel.apis.training import test, train
 from mmrel.datasets.generated import SIZE, write_scenes
+from mmrel.engine.checkpoints import open_checkpoint
 from mmrel.formats.folder import open_folder
 
 _NUM_PICTURES = 8
@@ -21,7 +22,8 @@ _QUICK_DETECTOR: dict = {
     "model.test_cfg.rpn": dict(nms_pre=100, max_per_img=48),
     "stages.detector.optim_wrapper.optimizer.lr": 1.5e-3,
     "stages.detector.train_cfg.max_epochs": 3,
-    "stages.post_processor.train_cfg.max_epochs": 2,
+    "stages.post_processor.train_cfg.max_epochs": 3,
+    "stages.post_processor.zooms": [(1, 1)],
 }
 _QUICK_RELATIONS: dict = {
     "model.pairing.score_thr": 0.2,
@@ -57,7 +59,8 @@ def quickstart(data: str | Path | None = None, work_dir: str | Path | None = Non
 
     options = _QUICK_DETECTOR if generated else {}
     model = train("relation-rcnn_r18_small", data, work_dir / "relation-rcnn", options=options)
-    metrics = {"Relation necks + learned NMS": test(model)}
+    suppression = "learned NMS" if open_checkpoint(model).model.get("post_processor") else "NMS (it won)"
+    metrics = {f"Relation necks + {suppression}": test(model)}
     if folder.predicates:
         options = _QUICK_RELATIONS if generated else {}
         model = train("drnet_r18_small", data, work_dir / "drnet", detector=model, options=options)

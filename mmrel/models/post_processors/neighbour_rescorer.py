@@ -26,6 +26,7 @@ _SIGMA, _OTHER_CLASS = 0.4, 0.05  # The start: Gaussian Soft-NMS, with a trace o
 _DUPLICATE_TRUST = -2  # A duplicate counts only where the better box is off, so it starts by leaving the vote.
 _APPEARANCE_SCALE = 0.1  # On its training images a detector's features tell more than they will on new ones.
 _BOX_WEIGHT = 5.0
+_NEAR_MISS = 0.3  # From this IoU an object's first box learns to move, though it does not count as found.
 
 
 class Rescored(NamedTuple):
@@ -178,13 +179,14 @@ class NeighbourRescorer(Rescorer):
         current = _as_detections(candidates, output)
         lists = class_lists(replace(current, labels=torch.zeros_like(current.labels)), len(current))  # One an image.
         positive, counted, objects = list_targets(current, lists, samples, self.thresholds)
+        moved = positive.any(2) | list_targets(current, lists, samples, [_NEAR_MISS]).positive[..., 0]
         log_scores = output.log_scores.T[lists.rows]
         losses = torch.where(positive, -log_scores, -(1e-6 - log_scores.expm1()).log()).mean(2)
         iou = overlap_shares(output.boxes[lists.rows].movedim(2, 0), objects.movedim(2, 0))[0]
         count = max(sum(len(sample.gt_instances) for sample in samples), 1)
         return dict(
             loss_nms=(losses * counted).sum() / count,
-            loss_vote=_BOX_WEIGHT * ((1 - iou) * positive.any(2)).sum() / count,
+            loss_vote=_BOX_WEIGHT * ((1 - iou) * moved).sum() / count,
         )
 
     def suppressions(self, candidates: Detections) -> tuple[Tensor, Tensor, Tensor]:
