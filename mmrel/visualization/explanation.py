@@ -68,7 +68,7 @@ def draw_explanation(rgb: np.ndarray, explanation: Explanation, folder: Path) ->
         figures["suppression"] = _suppression(rgb, explanation, title)
     folder.mkdir(parents=True, exist_ok=True)
     for name, figure in figures.items():
-        figure.savefig(folder / f"{name}.png", dpi=100)
+        figure.savefig(folder / f"{name}.png", dpi=100, bbox_inches="tight")  # A legend may outgrow its room.
 
 
 def _panels(rgb: np.ndarray, count: int, columns: int, width: float, title: str) -> tuple[Figure, list[Axes]]:
