@@ -8,6 +8,7 @@ from mmengine.config import ConfigDict
 from mmengine.optim import build_optim_wrapper
 
 from mmrel.apis import predict, train
+from mmrel.compat.old_torch import unfuse_if_needed
 from mmrel.engine.configs import load_config, nested_dicts, set_label_counts, wrapped
 from mmrel.engine.stages import stages_of
 from mmrel.engine.study import load_study
@@ -53,7 +54,7 @@ def step_and_predict(cfg):
         later = {"post_processor": None} if stage == "detector" and "post_processor" in stages else {}
         model = MODELS.build(model_cfg | later | dict(trains=stage)).train()
         torch.manual_seed(1)  # At least one image then trains on its annotated boxes.
-        optimiser = build_optim_wrapper(model, cfg.optim_wrapper)
+        optimiser = build_optim_wrapper(model, unfuse_if_needed(cfg.optim_wrapper))
         before = torch.cat([p.detach().flatten()[:50] for p in model.parameters()])
         optimiser.update_params(model.parse_losses(model.loss(inputs, samples))[0])
         after = torch.cat([p.detach().flatten()[:50] for p in model.parameters()])

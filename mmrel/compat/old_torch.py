@@ -3,7 +3,13 @@
 import torch
 
 HAS_SAFE_GLOBALS = torch.__version__ >= "2.6"
-HAS_FUSED_CPU_OPTIMISERS = torch.__version__ >= "2.4"
+
+
+def unfuse_if_needed(optim_wrapper: dict) -> dict:
+    """Fused optimisers run on CPUs from torch 2.4."""
+    if torch.__version__ < "2.4" and not torch.cuda.is_available():
+        optim_wrapper.get("optimizer", {}).pop("fused", None)
+    return optim_wrapper
 
 
 def cpu_has_bfloat16() -> bool:

@@ -11,7 +11,7 @@ from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
 from mmengine.runner import Runner
 from torch import nn
 
-from mmrel.compat.old_torch import HAS_FUSED_CPU_OPTIMISERS
+from mmrel.compat.old_torch import unfuse_if_needed
 
 _PATIENCE = 6 * 3600  # Seconds. The others wait while the first process compares learned NMS with its rivals.
 
@@ -46,6 +46,6 @@ class PortableRunner(Runner):
         )
 
     def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
-        if isinstance(optim_wrapper, dict) and not (HAS_FUSED_CPU_OPTIMISERS or torch.cuda.is_available()):
-            optim_wrapper.get("optimizer", {}).pop("fused", None)
+        if isinstance(optim_wrapper, dict):
+            optim_wrapper = unfuse_if_needed(optim_wrapper)
         return super().build_optim_wrapper(optim_wrapper)

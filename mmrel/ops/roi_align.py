@@ -13,6 +13,8 @@ from torch.nn import functional as F
 
 from mmrel.ops.exporting import exporting
 
+_SMALL_JOB = 500_000  # Values read. Below this, laying the product out costs more than torchvision's kernel.
+
 
 def _axis_weights(start: Tensor, end: Tensor, length: Tensor, bins: int, ratio: int) -> tuple[Tensor, Tensor, Tensor]:
     """Along one axis, for R boxes on maps `length` long: the pixels [R, bins, T] that each bin reads, their
@@ -102,7 +104,9 @@ def roi_align(
     with torch.autocast(rois.device.type, enabled=False):
         for level, (feats, stride) in enumerate(zip(maps, strides)):
             here = (levels == level).nonzero()[:, 0]
-            if rois.device.type == "cpu" and len(here):
+            reads = feats.numel() + len(here) * feats.shape[1] * (size * sampling_ratio) ** 2
+            small = sampling_ratio > 0 and reads < _SMALL_JOB and not feats.requires_grad
+            if rois.device.type == "cpu" and len(here) and not small:
                 bins, order = _align_on_cpu(feats, rois[here], 1 / stride, size, sampling_ratio)
                 output[here[order]] = bins.permute(0, 3, 1, 2)
             else:  # Also with no boxes: the level stays in the graph, as distributed training needs.

@@ -31,7 +31,7 @@ def test_an_installed_mmrel_trains_outside_the_checkout(scenes, tmp_path, source
         target = f"git+{copy.as_uri()}"
 
     # A new environment that borrows this one's libraries, but not its start-up hooks and so not its mmrel.
-    venv.create(tmp_path / "env")
+    venv.create(tmp_path / "env", symlinks=True)  # A copy of conda's Python would not find its libraries.
     python = tmp_path / "env" / "bin" / "python"
     packages = Path(run(python, "-c", "import site; print(site.getsitepackages()[0])").strip())
     (packages / "borrowed.pth").write_text(site.getsitepackages()[0])

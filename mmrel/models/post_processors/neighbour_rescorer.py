@@ -161,7 +161,8 @@ class NeighbourRescorer(Rescorer):
 
     def _decays(self, boxes: Tensor, scores: Tensor, labels: Tensor, near: Tensor, own: Tensor, same: Tensor) -> Tensor:
         iou, covered, covering = overlap_shares(boxes[..., None], boxes[:, near])
-        better = (scores[near] > scores[:, None]) | ((scores[near] == scores[:, None]) & (near < own))
+        gap = scores[near] - scores[:, None]
+        better = (gap > 0) | ((gap == 0) & (near < own))
         leading = (better * same * iou <= _SAME_OBJECT).all(1).to(iou.dtype)
         logits, traits = scores.logit(1e-4) / 3, self.kinship[labels]
         kinship = (traits[:, None] * F.embedding(near, traits)).sum(2) * (1 - same)
