@@ -25,7 +25,7 @@ RELATION_STAGES = ("pair_filter", "relation_head")
 def stages_of(cfg: Config) -> list[str]:
     """The config's stages in order: those it lists in `stages`, less parts that it has switched off."""
     listed = cfg.get("stages") or {"detector": {}}
-    if unknown := listed.keys() - STAGES:
+    if unknown := listed.keys() - {*STAGES, "_delete_"}:  # mmengine leaves that key where the base had no stages.
         raise MMRelError(f"The config has a stage {unknown.pop()!r}. Stages are {', '.join(STAGES)}.")
     return [stage for stage in STAGES if stage in listed and (stage == "detector" or cfg.model.get(stage))]
 

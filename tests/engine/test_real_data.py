@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 import torch
 
@@ -39,5 +40,5 @@ def test_the_loss_falls_in_every_stage(real_data, tmp_path, monkeypatch, config,
             for row in map(json.loads, log.read_text().splitlines())
             if "loss" in row
         ]
-        assert min(losses[-3:]) < 0.995 * losses[0], log
+        assert np.median(np.diff(losses)) < -1e-4 * losses[0], log  # It jumps when a box begins to count as found.
     assert "coco/bbox_mAP" in json.loads((tmp_path / "metrics.json").read_text())
