@@ -90,7 +90,7 @@ def test_ignored_regions_give_no_loss_but_objects_inside_them_do():
     zeros = torch.zeros(3, dtype=torch.long)
     found = Detections.from_labels(boxes, torch.tensor([0.9, 0.8, 0.7]), zeros, zeros, torch.zeros(3, 6), 1)
     sample = sample_of(boxes[:1], ignored=[[0, 0, 50, 50]])
-    positive, counted, _ = list_targets(found, class_lists(found, 7), [sample], [0.5])
+    positive, counted, *_ = list_targets(found, class_lists(found, 7), [sample], [0.5])
     assert counted.tolist() == [[True, False, True]]
     assert positive[0, :, 0].tolist() == [True, False, False]
 

@@ -13,6 +13,7 @@ from mmrel.models.post_processors.class_lists import class_lists
 from mmrel.models.post_processors.image_context import ImageContext
 from mmrel.models.post_processors.rescorer import Rescorer
 from mmrel.models.post_processors.targets import list_targets
+from mmrel.ops.duplicate_targets import best_candidate_targets
 from mmrel.ops.exporting import exporting
 from mmrel.ops.neighbours import strongest_neighbours
 from mmrel.ops.overlap import overlap_shares
@@ -179,8 +180,8 @@ class NeighbourRescorer(Rescorer):
         output = self(candidates)
         current = _as_detections(candidates, output)
         lists = class_lists(replace(current, labels=torch.zeros_like(current.labels)), len(current))  # One an image.
-        positive, counted, objects = list_targets(current, lists, samples, self.thresholds)
-        moved = positive.any(2) | list_targets(current, lists, samples, [_NEAR_MISS]).positive[..., 0]
+        positive, counted, objects, overlaps = list_targets(current, lists, samples, self.thresholds)
+        moved = positive.any(2) | best_candidate_targets(overlaps, overlaps.new_tensor([_NEAR_MISS]))[..., 0]
         log_scores = output.log_scores.T[lists.rows]
         losses = torch.where(positive, -log_scores, -(1e-6 - log_scores.expm1()).log()).mean(2)
         iou = overlap_shares(output.boxes[lists.rows].movedim(2, 0), objects.movedim(2, 0))[0]

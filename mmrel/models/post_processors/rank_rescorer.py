@@ -134,7 +134,7 @@ class RankRescorer(Rescorer):
         """Binary cross-entropy on s0·s1: summed over classes, divided by K × T, and averaged over images."""
         lists = class_lists(candidates, self.num_candidates)
         final = candidates.scores[lists.rows, None] * self(candidates, lists).sigmoid()
-        positive, counted, _ = list_targets(candidates, lists, samples, self.thresholds)
+        positive, counted, *_ = list_targets(candidates, lists, samples, self.thresholds)
         losses = torch.where(positive, -_POSITIVE_WEIGHT * (final + _EPSILON).log(), -(1 - final + _EPSILON).log())
         total = (losses * counted[..., None]).sum()
         return dict(loss_nms=total / (self.num_candidates * len(self.thresholds) * len(samples)))

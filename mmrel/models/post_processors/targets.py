@@ -24,11 +24,13 @@ class Targets(NamedTuple):
         positive: [L, K, T], the first of each object's candidates.
         counted: [L, K], False for padding and for what lies in ignored regions.
         objects: [L, K, 4], the box of the candidate's class that it overlaps most.
+        overlaps: [L, K, G], its IoU with each object of its class.
     """
 
     positive: Tensor
     counted: Tensor
     objects: Tensor
+    overlaps: Tensor
 
 
 @torch.no_grad()
@@ -50,4 +52,5 @@ def list_targets(
         best_candidate_targets(overlaps, boxes.new_tensor(thresholds)),
         lists.valid & ((best > min(thresholds)) | ~ignored),
         objects.gather(1, owners[..., None].expand(-1, -1, 4)),
+        overlaps,
     )
