@@ -16,7 +16,7 @@ from mmengine.optim import build_optim_wrapper
 
 from benchmarks.measuring import Row, Work, compare, interleaved, milliseconds, random_boxes
 from mmrel.apis import SceneGraphInferencer
-from mmrel.engine.checkpoints import open_checkpoint
+from mmrel.engine.checkpoints.files import open_checkpoint
 from mmrel.engine.configs import load_config, set_image_scale, set_label_counts
 from mmrel.formats.folder import open_folder
 from mmrel.models import LearnedNMS

@@ -9,9 +9,9 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 from mmrel.apis import train
-from mmrel.engine.comparison import LEARNED, NMS_SWEEP, OWN, SOFT_NMS_SWEEP, compare_suppression
-from mmrel.engine.experiment import CACHE
-from mmrel.engine.testing import loaded_runner
+from mmrel.engine.judging.comparison import LEARNED, NMS_SWEEP, OWN, SOFT_NMS_SWEEP, compare_suppression
+from mmrel.engine.testing.scoring import loaded_runner
+from mmrel.engine.training.experiment import CACHE
 from mmrel.tables import BOX_METRICS
 
 

@@ -7,8 +7,8 @@ from contextlib import redirect_stdout
 import numpy as np
 import torch
 
-from mmrel.engine.checkpoints import open_checkpoint
-from mmrel.engine.testing import built_model
+from mmrel.engine.checkpoints.files import open_checkpoint
+from mmrel.engine.testing.scoring import built_model
 from mmrel.formats.folder import open_folder
 from mmrel.structures import Detections, Pairs, instances_of
 from mmrel.structures.pairs import all_pairs

@@ -9,10 +9,10 @@ from mmengine.optim import build_optim_wrapper
 
 from mmrel.apis import predict, train
 from mmrel.compat.old_torch import unfuse_if_needed
+from mmrel.engine.checkpoints.vetting import vetted
 from mmrel.engine.configs import load_config, nested_dicts, set_label_counts, wrapped
-from mmrel.engine.stages import stages_of
-from mmrel.engine.study import load_study
-from mmrel.engine.vetting import vetted
+from mmrel.engine.studies.study import load_study
+from mmrel.engine.training.stages import stages_of
 from mmrel.packaged_configs import CONFIG_ROOT, packaged_configs, packaged_studies
 from tests.helpers import TINY, random_boxes, sample_of
 

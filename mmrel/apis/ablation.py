@@ -5,11 +5,11 @@ from pathlib import Path
 
 from mmengine.dist import is_main_process
 
-from mmrel.engine.comparison import compare_suppression
 from mmrel.engine.configs import load_config
-from mmrel.engine.runs import Runs, file_state
-from mmrel.engine.study import Study, load_study
-from mmrel.engine.testing import loaded_runner
+from mmrel.engine.judging.comparison import compare_suppression
+from mmrel.engine.studies.runs import Runs, file_state
+from mmrel.engine.studies.study import Study, load_study
+from mmrel.engine.testing.scoring import loaded_runner
 from mmrel.errors import MMRelError
 from mmrel.visualization.study_report import write_report
 

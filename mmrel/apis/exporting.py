@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from mmengine.config import Config
 
-from mmrel.engine.checkpoints import open_checkpoint, save_model
-from mmrel.engine.onnx_graphs import RelationGraph, SuppressionGraph
-from mmrel.engine.testing import built_model
+from mmrel.engine.checkpoints.files import open_checkpoint, save_model
+from mmrel.engine.export.onnx_graphs import RelationGraph, SuppressionGraph
+from mmrel.engine.testing.scoring import built_model
 from mmrel.errors import MMRelError
 from mmrel.files import replacing
 from mmrel.ops.exporting import for_export

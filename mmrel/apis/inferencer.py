@@ -11,8 +11,8 @@ from mmengine.config import Config
 from mmengine.dataset import pseudo_collate
 from torch import nn
 
-from mmrel.engine.attaching import open_model
-from mmrel.engine.testing import built_model, inference_config
+from mmrel.engine.checkpoints.attaching import open_model
+from mmrel.engine.testing.scoring import built_model, inference_config
 from mmrel.errors import MMRelError
 from mmrel.evaluation.protocols import SCORE_THR
 from mmrel.formats.images import read_image

@@ -7,7 +7,7 @@ from pathlib import Path
 from mmrel.apis.prediction import predict
 from mmrel.apis.training import test, train
 from mmrel.datasets.generated import SIZE, write_scenes
-from mmrel.engine.checkpoints import open_checkpoint
+from mmrel.engine.checkpoints.files import open_checkpoint
 from mmrel.formats.folder import open_folder
 
 _NUM_PICTURES = 8

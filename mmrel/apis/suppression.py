@@ -5,7 +5,7 @@ from pathlib import Path
 from mmdet.registry import MODELS
 from mmengine.registry import init_default_scope
 
-from mmrel.engine.checkpoints import open_checkpoint
+from mmrel.engine.checkpoints.files import open_checkpoint
 from mmrel.errors import MMRelError
 from mmrel.models import LearnedNMS
 

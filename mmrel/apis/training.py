@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mmrel.engine import Experiment
 from mmrel.engine.configs import load_config
-from mmrel.engine.testing import score_checkpoint
+from mmrel.engine.testing.scoring import score_checkpoint
 
 
 def _settings(named: dict, options: dict | None) -> dict:

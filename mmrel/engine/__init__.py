@@ -1,1 +1,1 @@
-from mmrel.engine.experiment import Experiment
+from mmrel.engine.training.experiment import Experiment

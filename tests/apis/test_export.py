@@ -8,9 +8,9 @@ from mmengine.config import Config
 from mmengine.structures import InstanceData
 
 from mmrel.apis import SceneGraphInferencer, export
-from mmrel.engine.checkpoints import SHIPPED_MODEL, open_checkpoint, save_model
-from mmrel.engine.given_candidates import boxes_only
-from mmrel.engine.testing import built_model
+from mmrel.engine.checkpoints.files import SHIPPED_MODEL, open_checkpoint, save_model
+from mmrel.engine.testing.scoring import built_model
+from mmrel.engine.training.given_candidates import boxes_only
 from mmrel.errors import MMRelError
 from mmrel.formats.folder import open_folder
 from mmrel.structures import instances_of

@@ -10,10 +10,10 @@ from PIL import Image
 
 from mmrel.apis import SceneGraphs, predict
 from mmrel.cli.main import main
-from mmrel.engine import detr
-from mmrel.engine.checkpoints import SHIPPED_MODEL, open_checkpoint
-from mmrel.engine.testing import built_model
-from mmrel.engine.vocabulary import match_names, spatial_predicates
+from mmrel.engine.checkpoints import hub as detr
+from mmrel.engine.checkpoints.files import SHIPPED_MODEL, open_checkpoint
+from mmrel.engine.checkpoints.vocabulary import match_names, spatial_predicates
+from mmrel.engine.testing.scoring import built_model
 from mmrel.errors import MMRelError
 from mmrel.formats.annotations import Annotations, Scene
 from mmrel.formats.coco import read_coco, write_coco

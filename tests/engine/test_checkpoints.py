@@ -11,8 +11,8 @@ from mmengine.logging import HistoryBuffer
 from mmrel.apis import SceneGraphInferencer, test
 from mmrel.compat.checkpoint_io import load_file
 from mmrel.compat.old_torch import HAS_SAFE_GLOBALS
-from mmrel.engine.checkpoints import open_checkpoint
-from mmrel.engine.literals import dump_literals, parse_literals
+from mmrel.engine.checkpoints.files import open_checkpoint
+from mmrel.engine.checkpoints.literals import dump_literals, parse_literals
 from mmrel.errors import MMRelError
 
 TEXT = st.text() | st.sampled_from(["{{ fileDirname }}", "{{$HOME:x}}", "{{_base_.x}}", "'\\\n"])

@@ -18,7 +18,7 @@ from mmdet.apis import init_detector
 from mmengine.fileio import LocalBackend
 
 from mmrel.apis import test, train
-from mmrel.engine.checkpoints import open_checkpoint
+from mmrel.engine.checkpoints.files import open_checkpoint
 from mmrel.errors import MMRelError
 from tests.helpers import ROOT, TINY, as_arguments, free_port
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from mmrel.apis import test, train
-from mmrel.engine.checkpoints import open_checkpoint
+from mmrel.engine.checkpoints.files import open_checkpoint
 from mmrel.errors import MMRelError
 from tests.helpers import TINY
 

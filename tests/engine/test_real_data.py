@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from mmrel.apis import train
-from mmrel.engine.hooks import FiniteLossHook
+from mmrel.engine.training.hooks import FiniteLossHook
 
 
 @pytest.mark.parametrize(

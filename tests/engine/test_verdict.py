@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mmrel.engine.comparison import Outcome
-from mmrel.engine.verdict import _threshold_that_finds_as_many
+from mmrel.engine.judging.comparison import Outcome
+from mmrel.engine.judging.verdict import _threshold_that_finds_as_many
 
 
 def all_true(scores, num_objects=100):

@@ -5,8 +5,8 @@ import torch
 from mmdet.registry import MODELS
 from mmdet.structures.mask import BitmapMasks
 
+from mmrel.engine.checkpoints.vetting import vetted
 from mmrel.engine.configs import load_config
-from mmrel.engine.vetting import vetted
 from mmrel.errors import MMRelError
 from mmrel.models.detectors.output_cache import OutputCache
 from mmrel.models.detectors.precision import low_precision

@@ -14,14 +14,14 @@ from mmengine.logging import print_log
 
 from mmrel.compat.runner import join_processes
 from mmrel.datasets.scene_dataset import NO_DATA
-from mmrel.engine.checkpoints import TrainedModel, load_weights, open_checkpoint
-from mmrel.engine.given_candidates import check_candidates, stand_in_detector
-from mmrel.engine.hooks import FiniteLossHook, LastMetricsHook, TripletCountHook
-from mmrel.engine.literals import dump_literals
-from mmrel.engine.results import save_results, save_with_verdict
-from mmrel.engine.runner import StageRunner
-from mmrel.engine.stages import RELATION_STAGES, stage_config, stages_of, untrained_parts
-from mmrel.engine.testing import score_checkpoint
+from mmrel.engine.checkpoints.files import TrainedModel, load_weights, open_checkpoint
+from mmrel.engine.checkpoints.literals import dump_literals
+from mmrel.engine.testing.scoring import score_checkpoint
+from mmrel.engine.training.given_candidates import check_candidates, stand_in_detector
+from mmrel.engine.training.hooks import FiniteLossHook, LastMetricsHook, TripletCountHook
+from mmrel.engine.training.results import save_results, save_with_verdict
+from mmrel.engine.training.runner import StageRunner
+from mmrel.engine.training.stages import RELATION_STAGES, stage_config, stages_of, untrained_parts
 from mmrel.errors import MMRelError
 from mmrel.files import replacing
 from mmrel.formats.folder import open_folder

@@ -14,9 +14,9 @@ from mmengine.runner import CheckpointLoader
 from torch import nn
 
 from mmrel.compat.runner import PortableRunner
-from mmrel.engine.checkpoints import load_weights
-from mmrel.engine.fine_tuning import start_from
-from mmrel.engine.literals import dump_literals
+from mmrel.engine.checkpoints.files import load_weights
+from mmrel.engine.checkpoints.literals import dump_literals
+from mmrel.engine.training.fine_tuning import start_from
 from mmrel.errors import MMRelError
 from mmrel.files import replacing
 from mmrel.models.detectors.precision import low_precision

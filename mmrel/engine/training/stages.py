@@ -5,7 +5,7 @@ import sys
 
 from mmengine.config import Config, ConfigDict
 
-from mmrel.engine.checkpoints import TrainedModel
+from mmrel.engine.checkpoints.files import TrainedModel
 from mmrel.engine.configs import (
     frozen_pipeline,
     innermost_dataset,

@@ -17,10 +17,10 @@ from torch import nn
 
 import mmrel
 from mmrel.compat.checkpoint_io import URL_PREFIXES, load_file, load_url
+from mmrel.engine.checkpoints.hub import is_detr, read_detr
+from mmrel.engine.checkpoints.literals import dump_literals, parse_literals
+from mmrel.engine.checkpoints.vetting import vetted
 from mmrel.engine.configs import load_config, wrapped
-from mmrel.engine.detr import is_detr, read_detr
-from mmrel.engine.literals import dump_literals, parse_literals
-from mmrel.engine.vetting import vetted
 from mmrel.errors import MMRelError
 from mmrel.files import replacing
 

@@ -12,10 +12,10 @@ from mmengine.config import Config
 from mmengine.registry import init_default_scope
 from torch import nn
 
-from mmrel.engine.checkpoints import TrainedModel, load_weights, open_checkpoint
+from mmrel.engine.checkpoints.files import TrainedModel, load_weights, open_checkpoint
 from mmrel.engine.configs import innermost_dataset, load_config, set_data, set_image_scale, set_label_counts, set_task
-from mmrel.engine.reporting import ReportHook
-from mmrel.engine.runner import StageRunner
+from mmrel.engine.testing.reporting import ReportHook
+from mmrel.engine.training.runner import StageRunner
 from mmrel.errors import MMRelError
 from mmrel.evaluation.metric import SceneMetric
 from mmrel.models.candidates.given import GivenCandidates

@@ -10,8 +10,8 @@ from pathlib import Path
 from mmengine.config import Config
 from mmengine.dist import barrier, is_main_process
 
-from mmrel.engine.experiment import CACHE, Experiment
-from mmrel.engine.testing import loaded_runner
+from mmrel.engine.testing.scoring import loaded_runner
+from mmrel.engine.training.experiment import CACHE, Experiment
 from mmrel.files import replacing
 from mmrel.formats.coco import coco_document
 from mmrel.formats.folder import open_folder

@@ -3,7 +3,7 @@
 import numpy as np
 from mmengine.config import Config, ConfigDict
 
-from mmrel.engine.checkpoints import TrainedModel
+from mmrel.engine.checkpoints.files import TrainedModel
 from mmrel.errors import MMRelError
 from mmrel.evaluation.boxes import hits, overlaps_of
 from mmrel.formats.annotations import Scene

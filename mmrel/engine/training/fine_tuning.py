@@ -9,9 +9,9 @@ from mmengine.runner import CheckpointLoader
 from torch import Tensor, nn
 
 from mmrel.compat.checkpoint_io import load_file
-from mmrel.engine.checkpoints import load_some, located, stored_classes
+from mmrel.engine.checkpoints.files import load_some, located, stored_classes
+from mmrel.engine.checkpoints.vocabulary import match_names
 from mmrel.engine.configs import set_label_counts
-from mmrel.engine.vocabulary import match_names
 from mmrel.errors import MMRelError
 from mmrel.models.detectors import STAGES
 

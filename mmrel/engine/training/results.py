@@ -6,10 +6,10 @@ from pathlib import Path
 
 from mmengine.config import Config
 
-from mmrel.engine.checkpoints import save_final, save_model
-from mmrel.engine.comparison import LEARNED, OWN
-from mmrel.engine.runner import StageRunner
-from mmrel.engine.verdict import judge
+from mmrel.engine.checkpoints.files import save_final, save_model
+from mmrel.engine.judging.comparison import LEARNED, OWN
+from mmrel.engine.judging.verdict import judge
+from mmrel.engine.training.runner import StageRunner
 from mmrel.files import replacing
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from mmengine.config import Config
 
-from mmrel.engine.checkpoints import SHIPPED_MODEL, TrainedModel, open_checkpoint
-from mmrel.engine.detr import DEFAULT_DETECTOR, is_detr
-from mmrel.engine.given_candidates import boxes_only
-from mmrel.engine.stages import RELATION_STAGES
-from mmrel.engine.vocabulary import match_names, spatial_predicates
+from mmrel.engine.checkpoints.files import SHIPPED_MODEL, TrainedModel, open_checkpoint
+from mmrel.engine.checkpoints.hub import DEFAULT_DETECTOR, is_detr
+from mmrel.engine.checkpoints.vocabulary import match_names, spatial_predicates
+from mmrel.engine.training.given_candidates import boxes_only
+from mmrel.engine.training.stages import RELATION_STAGES
 from mmrel.errors import MMRelError
 from mmrel.evaluation.protocols import SCORE_THR
 from mmrel.models.candidates.given import GivenCandidates

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mmrel.engine.comparison import LEARNED, NMS_SWEEP, OWN, SOFT_NMS_SWEEP, Outcome, compare_suppression
+from mmrel.engine.judging.comparison import LEARNED, NMS_SWEEP, OWN, SOFT_NMS_SWEEP, Outcome, compare_suppression
 from mmrel.evaluation.protocols import SCORE_THR
 from mmrel.tables import BOX_METRICS, heading, markdown_table
 

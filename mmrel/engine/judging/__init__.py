@@ -1,0 +1,1 @@
+"""Judging learned NMS against NMS and Soft-NMS."""

@@ -1,0 +1,1 @@
+"""Ablation studies, and the runs that they share."""
