@@ -13,6 +13,7 @@ paper = dict(
             model=dict(post_processor=dict(rescorer=dict(initial_bias=0.0))),
             train_cfg=dict(max_epochs=6),
             param_scheduler=[dict(type="MultiStepLR", milestones=[4])],
+            recipe_flip_prob=0.5,
             keep_if_worse=True,
         ),
     ),

@@ -6,6 +6,7 @@ _base_ = [
     "./paper_parts.py",
 ]
 
+_base_.train_dataloader.dataset.pipeline[3].type = "RecipeRandomFlip"
 train_dataloader = dict(batch_size=4)
 train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=16)
 val_cfg = dict(type="ValLoop")

@@ -1,6 +1,7 @@
 # Learned NMS as a stage on a frozen detector: 1,000 steps, whatever the size of the data.
 learned_nms_stage = dict(
     train_dataloader=dict(batch_size=4, sampler=dict(type="FixedEpochSampler", length=400)),
+    auto_scale_lr=dict(base_batch_size=4),
     train_cfg=dict(max_epochs=10),
     optim_wrapper=dict(optimizer=dict(lr=7e-3), clip_grad=dict(max_norm=1)),
     param_scheduler=[

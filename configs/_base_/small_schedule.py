@@ -1,4 +1,4 @@
-# For a few hundred images on a CPU. The learning rate follows `max_epochs`.
+# For a few hundred images on a CPU. The learning rate follows `max_epochs`. `flip_prob` adds flips.
 _base_ = "./runtime.py"
 
 train_dataloader = dict(
@@ -12,7 +12,6 @@ train_dataloader = dict(
             dict(type="LoadImageFromFile"),
             dict(type="LoadAnnotations", with_bbox=True),
             dict(type="Resize", scale=(384, 384), keep_ratio=True),
-            dict(type="RandomFlip", prob=0.5),
             dict(type="PackDetInputs"),
         ],
     ),

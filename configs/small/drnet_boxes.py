@@ -18,6 +18,7 @@ model = dict(
 train_dataloader = dict(
     batch_size=16, batch_sampler=None, sampler=dict(type="FixedEpochSampler", length=1600, or_all=True)
 )
+auto_scale_lr = dict(base_batch_size=16)
 val_dataloader = test_dataloader = dict(batch_size=8)  # Without pixels, an image costs less than the calls for it.
 stages = dict(
     pair_filter=dict(train_cfg=dict(max_epochs=2), optim_wrapper=dict(optimizer=dict(lr=5e-3))),

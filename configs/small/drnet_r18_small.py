@@ -1,7 +1,6 @@
 # DR-Net's three stages in turn, or the last two on --detector.
 _base_ = "./drnet-detector_r18_small.py"
 
-flip_prob = 0.0  # Which way a relation usually runs is worth more than the mirrored examples.
 model = dict(
     pair_filter=dict(type="PairFilter", score_thr=0.008, max_pairs=384),
     relation_head=dict(

@@ -74,9 +74,9 @@ class PackRelationInputs(PackDetInputs):
 def _as_shown(predicates: np.ndarray, results: dict) -> np.ndarray:
     """`flip` records the last flip alone, but the homography all of them, and rotations too."""
     linear = results.get("homography_matrix", np.eye(3))[:2, :2]
-    for axis, mirror in enumerate(results["mirrors"]):
-        directed = mirror.doubtful or (mirror.predicates != np.arange(len(mirror.predicates))).any()
-        if directed and abs(linear[axis, 1 - axis]) > abs(linear[axis, axis]):
+    for axis, mirror in enumerate(results["mirrors"].values()):  # x, then y.
+        is_turned_sideways = abs(linear[axis, 1 - axis]) > abs(linear[axis, axis])
+        if is_turned_sideways and mirror.has_directed_predicates:
             raise MMRelError("Rotate or Shear turned an image by over 45°, which makes directed predicates untrue.")
         if linear[axis, axis] < 0:
             if mirror.doubtful:
@@ -92,7 +92,8 @@ def walk(transforms: Any) -> Iterator[Any]:
             yield from walk(transform)
         return
     yield transforms
-    yield from walk(getattr(transforms, "transforms", []) if not hasattr(transforms, "aug") else [])
+    if not isinstance(transforms, mmdet_transforms.Albu):  # Its `transforms` are another library's configs.
+        yield from walk(getattr(transforms, "transforms", []))
 
 
 def refuse_unfollowable(pipeline: Any) -> None:

@@ -1,6 +1,2 @@
-_base_ = [
-    "mmdet::cascade_rcnn/cascade-rcnn_r50_fpn_1x_coco.py",
-    "../../_base_/plug_in.py",
-    "../../_base_/paper_parts.py",
-]
+_base_ = ["../../_base_/mmdet_cascade_rcnn.py", "../../_base_/paper_parts.py"]
 model = dict(type="RelationDetector", base="CascadeRCNN", test_cfg=dict(rcnn=dict(nms=_base_.paper.soft_nms)))

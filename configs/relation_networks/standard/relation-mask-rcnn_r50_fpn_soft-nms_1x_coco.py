@@ -1,4 +1,4 @@
-_base_ = ["mmdet::mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py", "../../_base_/plug_in.py", "../../_base_/paper_parts.py"]
+_base_ = ["../../_base_/mmdet_mask_rcnn.py", "../../_base_/paper_parts.py"]
 model = dict(
     type="RelationDetector",
     base="MaskRCNN",

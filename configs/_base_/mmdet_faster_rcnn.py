@@ -1,0 +1,4 @@
+# mmdet's Faster R-CNN and its 1x schedule, with flips only on the papers' data.
+_base_ = ["mmdet::faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py", "./plug_in.py"]
+
+_base_.train_dataloader.dataset.pipeline[3].type = "RecipeRandomFlip"

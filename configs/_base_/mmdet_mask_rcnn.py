@@ -1,0 +1,4 @@
+# mmdet's Mask R-CNN and its 1x schedule, with flips only on the papers' data.
+_base_ = ["mmdet::mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py", "./plug_in.py"]
+
+_base_.train_dataloader.dataset.pipeline[3].type = "RecipeRandomFlip"
