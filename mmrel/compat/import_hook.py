@@ -1,9 +1,10 @@
 """What must happen before mmrel is imported, so that mmdet can be imported first.
 
-`mmrel.pth` calls `install` when Python starts. The hook is idle until one of two modules is imported:
+`mmrel.pth` calls `install` when Python starts. The hook is idle until one of three modules is imported:
 
 - `mmcv._ext`, the compiled ops: the stand-in is supplied if there is no compiled one.
 - `mmengine.config.config`: it learns `_base_ = "mmrel::..."`, which is resolved before `custom_imports` runs.
+- `mmengine.utils.dl_utils.misc`: it calls `pkgutil.find_loader`, so on Python 3.14, which removed that, it is put back.
 
 Every Python process of the environment loads this file, so it imports next to nothing.
 """
@@ -15,6 +16,7 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 
 _OPS = "mmcv._ext"
 _CONFIG = "mmengine.config.config"
+_CALLS_FIND_LOADER = "mmengine.utils.dl_utils.misc"
 _PREFIX = "mmrel::"
 
 
@@ -32,6 +34,17 @@ def _teach_inheritance(module: object) -> None:
     config_class._get_cfg_path = staticmethod(get_cfg_path)
 
 
+def _restore_find_loader() -> None:
+    import importlib.util
+    import pkgutil
+
+    def find_loader(name: str) -> object:
+        spec = importlib.util.find_spec(name)
+        return None if spec is None else spec.loader
+
+    vars(pkgutil).setdefault("find_loader", find_loader)
+
+
 class _ConfigLoader(SourceFileLoader):
     def exec_module(self, module: object) -> None:
         super().exec_module(module)  # type: ignore[arg-type]
@@ -41,6 +54,8 @@ class _ConfigLoader(SourceFileLoader):
 class _Finder:
     @staticmethod
     def find_spec(name: str, path: list[str] | None = None, target: object = None) -> ModuleSpec | None:
+        if name == _CALLS_FIND_LOADER:
+            _restore_find_loader()
         if name not in (_OPS, _CONFIG):
             return None
         spec = PathFinder.find_spec(name, path)
@@ -59,3 +74,5 @@ def install() -> None:
     sys.meta_path.insert(0, _Finder)  # type: ignore[arg-type]
     if _CONFIG in sys.modules:
         _teach_inheritance(sys.modules[_CONFIG])
+    if _CALLS_FIND_LOADER in sys.modules:
+        _restore_find_loader()
