@@ -1,11 +1,13 @@
-"""COCO's box metrics, from faster-coco-eval, and plain hits and misses."""
+"""COCO's box and mask metrics, from faster-coco-eval, and plain hits and misses."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
 from pycocotools import mask
 
+from mmrel.evaluation.masks import masks_as_annotated, masks_as_predicted
 from mmrel.formats.annotations import Annotations, Scene, detection_cap
 from mmrel.formats.coco import coco_document
 
@@ -20,17 +22,38 @@ def box_metrics(
     truths: Sequence[Scene], predictions: Sequence[Scene], classes: Sequence[str], classwise: bool = False
 ) -> dict[str, float]:
     """`coco/bbox_mAP` and its kin, for scenes in the same order. A size or class that no object has is left out."""
-    evaluation = COCOeval_faster(_index(truths, classes), _index(predictions, classes), "bbox")
-    evaluation.params.maxDets = [cap := detection_cap(truths)]
+    predictions = [replace(scene, masks=None, areas=None) if scene.masks else scene for scene in predictions]
+    metrics = _coco_metrics(truths, predictions, classes, "bbox", "AP" if classwise else None)
+    cap = detection_cap(truths)
+    return metrics | ({} if cap == detection_cap(()) else {"max_detections": cap})
+
+
+def mask_metrics(
+    truths: Sequence[Scene], predictions: Sequence[Scene], classes: Sequence[str], classwise: bool = False
+) -> dict[str, float]:
+    """`coco/segm_mAP` and its kin, if both sides have masks."""
+    if not all(any(scene.masks is not None for scene in side) for side in (truths, predictions)):
+        return {}
+    found = [masks_as_predicted(scene, truth) for scene, truth in zip(predictions, truths)]
+    return _coco_metrics(
+        list(map(masks_as_annotated, truths)), found, classes, "segm", "segm_AP" if classwise else None
+    )
+
+
+def _coco_metrics(
+    truths: Sequence[Scene], predictions: Sequence[Scene], classes: Sequence[str], kind: str, class_metric: str | None
+) -> dict[str, float]:
+    evaluation = COCOeval_faster(_index(truths, classes), _index(predictions, classes), kind)  # type: ignore[arg-type]
+    evaluation.params.maxDets = [detection_cap(truths)]
     evaluation.evaluate()
     evaluation.accumulate()
     precision = evaluation.eval["precision"][..., 0]  # IoU, recall, class, size; −1 where there is no object
-    any_size = precision[..., 0]
-    parts = {"coco/bbox_mAP": any_size, "coco/bbox_mAP_50": any_size[0], "coco/bbox_mAP_75": any_size[5]}
-    parts |= {f"coco/bbox_mAP_{size}": precision[..., i] for i, size in enumerate("sml", 1)}
-    parts |= {f"AP/{name}": any_size[..., i] for i, name in enumerate(classes) if classwise}
-    metrics = {name: float(part[part >= 0].mean()) for name, part in parts.items() if (part >= 0).any()}
-    return metrics | ({} if cap == detection_cap(()) else {"max_detections": cap})
+    any_size, name = precision[..., 0], f"coco/{kind}_mAP"
+    parts = {name: any_size, f"{name}_50": any_size[0], f"{name}_75": any_size[5]}
+    parts |= {f"{name}_{size}": precision[..., i] for i, size in enumerate("sml", 1)}
+    if class_metric:
+        parts |= {f"{class_metric}/{label}": any_size[..., i] for i, label in enumerate(classes)}
+    return {key: float(part[part >= 0].mean()) for key, part in parts.items() if (part >= 0).any()}
 
 
 def overlaps_of(first: Scene, second: Scene) -> np.ndarray:

@@ -7,6 +7,9 @@ from mmrel.errors import MMRelError
 SCORE_THR = 0.3
 """What `mmrel predict` keeps by default, and so where precision, recall and F1 are taken."""
 
+TOPS = (20, 50, 100)
+"""The N of R@N."""
+
 
 @dataclass(frozen=True)
 class Task:

@@ -1,11 +1,12 @@
 """Matches predicted triplets to annotated ones, and sums the matches up."""
 
+from collections import Counter
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from mmrel.evaluation.protocols import Task
+from mmrel.evaluation.protocols import TOPS, Task
 from mmrel.formats.annotations import Scene
 
 _MIN_IOU = 0.5
@@ -109,41 +110,67 @@ def _best_threshold(matches: Sequence[Matches], num_annotations: int) -> dict[st
     return dict(best_F1=float(f1.max()), best_score_thr=int(f1.argmax()) / 100)
 
 
-def summarise(
+def recalls(
     matches: Sequence[Matches],
     task: Task,
-    tops: Sequence[int] = (20, 50, 100),
+    tops: Sequence[int] = TOPS,
     novel: Sequence[np.ndarray] | None = None,
     predicates: Sequence[str] = (),
+    prefix: str = "",
 ) -> dict[str, float]:
-    """R@N, mR@N, precision, recall, F1 and AP. Empty if no image has a relation.
+    """R@N, mR@N and zR@N. Empty if no image has a relation.
 
     Args:
         novel: for each image, what `unseen` gives, for zR@N.
         predicates: the names, for each predicate's own figures.
+        prefix: comes before "R@N" and its kin.
     """
     sizes = [len(one.ranks) for one in matches]
     if not sum(sizes):
         return {}
-    kinds, ranks = (np.concatenate([getattr(one, name) for one in matches]) for name in ("predicates", "ranks"))
+    kinds = np.concatenate([one.predicates for one in matches])
+    ranks = np.concatenate([one.ranks for one in matches])
     # vrd pools all annotations; vg150 averages over images. Either is a weighted mean over annotations.
     units = np.repeat(np.arange(len(matches)) * (task.protocol == "vg150"), sizes)
 
-    def recall(top: int, rows: np.ndarray) -> float:
-        return float(np.average(ranks[rows] < top, weights=1 / np.bincount(units[rows])[units[rows]]))
+    def recall_of(rows: np.ndarray) -> dict[int, float]:
+        weights = 1 / np.bincount(units[rows])[units[rows]]
+        return {top: float(np.average(ranks[rows] < top, weights=weights)) for top in tops}
 
-    by_predicate = {int(kind): np.flatnonzero(kinds == kind) for kind in np.unique(kinds)}
-    each = {f"R@{top}": [recall(top, rows) for rows in by_predicate.values()] for top in tops}
-    each["AP"] = _average_precisions(matches, {kind: len(rows) for kind, rows in by_predicate.items()})
-    metrics = {f"R@{top}": recall(top, np.arange(len(ranks))) for top in tops}
-    metrics |= {f"mR@{top}": float(np.mean(each[f"R@{top}"])) for top in tops}
+    def named(name: str, values: dict[int, float]) -> dict[str, float]:
+        return {f"{name}@{top}": value for top, value in values.items()}
+
+    by_predicate = {int(kind): recall_of(np.flatnonzero(kinds == kind)) for kind in np.unique(kinds)}
+    means = {top: float(np.mean([own[top] for own in by_predicate.values()])) for top in tops}
+    metrics = named(f"{prefix}R", recall_of(np.arange(len(ranks)))) | named(f"{prefix}mR", means)
     if novel is not None and len(rows := np.flatnonzero(np.concatenate(novel))):
-        metrics |= {f"zR@{top}": recall(top, rows) for top in tops}
+        metrics |= named(f"{prefix}zR", recall_of(rows))
+    if predicates:
+        for kind, own in by_predicate.items():
+            metrics |= named(f"predicate/{predicates[kind]}/{prefix}R", own)
+    return metrics
+
+
+def precisions(matches: Sequence[Matches], predicates: Sequence[str] = ()) -> dict[str, float]:
+    """What wrong triplets lower: precision, F1 and AP, with the recall that F1 takes. Empty without relations."""
+    counts = Counter(kind for one in matches for kind in one.predicates.tolist())
+    if not counts:
+        return {}
+    annotated = counts.total()
     confident = sum(one.num_confident for one in matches)
     right = sum(int(one.right[: one.num_confident].sum()) for one in matches)
-    metrics |= dict(precision=right / max(confident, 1), recall=right / len(ranks))
-    metrics |= dict(F1=2 * right / (confident + len(ranks)), AP=float(np.mean(each["AP"])))
-    metrics |= _best_threshold(matches, len(ranks))
-    for i, kind in enumerate(by_predicate if predicates else ()):
-        metrics |= {f"predicate/{predicates[kind]}/{name}": values[i] for name, values in each.items()}
+    areas = dict(zip(counts, _average_precisions(matches, counts)))
+    metrics = dict(
+        precision=right / max(confident, 1),
+        recall=right / annotated,
+        F1=2 * right / (confident + annotated),
+        AP=float(np.mean(list(areas.values()))),
+    )
+    metrics |= _best_threshold(matches, annotated)
+    if predicates:
+        metrics |= {f"predicate/{predicates[kind]}/AP": area for kind, area in areas.items()}
     return metrics
+
+
+def summarise(matches: Sequence[Matches], task: Task, tops: Sequence[int] = TOPS) -> dict[str, float]:
+    return recalls(matches, task, tops) | precisions(matches)

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from mmrel.datasets.generated import generate_scene
 from mmrel.evaluation.boxes import box_metrics
 from mmrel.evaluation.protocols import TASKS
+from mmrel.evaluation.scorer import Scorer
 from mmrel.evaluation.triplets import match, summarise
 from mmrel.formats.annotations import Scene
 
@@ -30,6 +31,38 @@ def test_a_worked_example():
     assert [metrics[name] for name in ("R@1", "R@2", "R@50", "mR@2")] == pytest.approx([0, 1 / 3, 1, (1 / 2 + 0) / 2])
     assert [metrics[name] for name in ("precision", "recall", "F1")] == pytest.approx([2 / 3] * 3)
     assert score([(truth, predicted)], k=1)["R@50"] == pytest.approx(2 / 3)
+
+
+def scored(truth, predicted, task="predcls", k=None, predicates="pq", trained=None):
+    scorer = Scorer(TASKS[task], "ab", predicates, k, trained=trained)
+    return scorer.metrics([scorer.score(truth, predicted)], each_class=False, each_predicate=True)
+
+
+def test_vg150_has_the_graph_constraint_in_its_recalls_alone():
+    truth = scene([(0, 0, 1), (0, 1, 1), (1, 0, 2)])
+    predicted = scene([(0, 0, 1), (0, 1, 1), (1, 0, 2)], [0.8, 0.7, 0.6])
+    trained = {("a", "p", "b"): 2, ("b", "p", "b"): 1}
+    metrics = scored(truth, predicted, trained=trained)
+    expected = {"R@50": 2 / 3, "mR@50": 1 / 2, "zR@50": 0, "predicate/q/R@50": 0, "frequency/R@50": 2 / 3}
+    expected |= dict.fromkeys(["ngR@50", "ngmR@50", "predicate/q/ngR@50", "frequency/ngR@50", "F1", "AP"], 1)
+    assert {name: metrics[name] for name in expected} == pytest.approx(expected)
+    for others in (scored(truth, predicted, "relationship"), scored(truth, predicted, k=2)):
+        assert others["R@50"] == 1 and not any("ng" in name for name in others)
+
+
+@given(seed=st.integers(0, 999))
+def test_the_default_recalls_are_those_of_k_1_and_of_no_limit(seed):
+    rng, names = np.random.default_rng(seed), [f"p{i}" for i in range(12)]
+    corners = np.arange(12)[:, None] * [20, 0]
+    boxes = dict(boxes=np.hstack([corners, corners + 9]), labels=rng.integers(2, size=12))
+    triplets = np.array([(s, p, o) for s in range(12) for o in range(12) for p in range(12) if s != o])
+    truth, predicted = scene(rng.choice(triplets, 60), **boxes), scene(triplets, rng.random(len(triplets)), **boxes)
+    trained = {(s, p, o): rng.integers(1, 99) for s in "ab" for p in names[:9] for o in "ab"}
+    default, one, every = (scored(truth, predicted, "predcls", k, names, trained) for k in (None, 1, 12))
+    for name, value in default.items():
+        is_constrained = "R@" in name and "ng" not in name
+        assert value == (one[name] if is_constrained else every[name.replace("ng", "")]), name
+    assert {"R@100", "zR@100", "ngmR@100", "frequency/R@100", "frequency/ngR@100"} <= default.keys()
 
 
 def test_vrd_pools_annotations_and_vg150_averages_images():
