@@ -1,17 +1,31 @@
 """Arrows, and labels that never cover each other."""
 
 import colorsys
+import itertools
 from collections.abc import Sequence
 from functools import cache
-from importlib.util import find_spec
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from mmrel.visualization.fonts import DEFAULT_FONT, fonts_of
+
 Colour = tuple[int, int, int]
 WHITE = (255, 255, 255)
 _MAX_LETTERS = 40
+_PADDING = 3  # Strokes, on either side of a label's text.
+_REACH = 12  # Lines of text: how far a label goes to find room.
+
+
+class Label(NamedTuple):
+    """`box` is where it stands. If that is away from what it names, `line_to` is a point of that."""
+
+    text: str
+    box: np.ndarray
+    line_to: np.ndarray | None
+    fill: Colour
+    ink: Colour
 
 
 def colour_of(index: int, brightness: float = 0.75) -> Colour:
@@ -21,10 +35,15 @@ def colour_of(index: int, brightness: float = 0.75) -> Colour:
 
 
 @cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
-    """matplotlib's, without the time that importing it takes."""
-    package = Path(find_spec("matplotlib").origin).parent  # type: ignore[union-attr, arg-type]
-    return ImageFont.truetype(package / "mpl-data" / "fonts" / "ttf" / "DejaVuSans.ttf", size)
+def _font(file: str, size: int) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(file, size)
+
+
+@cache
+def _steps_outward() -> np.ndarray:
+    """[K, 2]: a grid around 0, nearest first."""
+    steps = np.mgrid[-_REACH : _REACH + 1, -_REACH : _REACH + 1].reshape(2, -1).T
+    return steps[np.hypot(*steps.T).argsort(kind="stable")]
 
 
 def _one_line(text: str) -> str:
@@ -36,12 +55,13 @@ class Canvas:
     """
     Attributes:
         unit: the size of a stroke; letters are 12 high.
-        taken: [N, 4], the labels so far.
+        labels: those so far, which `write_labels` draws.
     """
 
     def __init__(self, image: Image.Image, unit: float) -> None:
         self.image, self.draw, self.unit = image, ImageDraw.Draw(image, "RGBA"), unit
-        self.font, self.taken = _font(round(12 * unit)), np.zeros((0, 4))
+        self.font = _font(DEFAULT_FONT, round(12 * unit))
+        self.labels: list[Label] = []
 
     def arrow(self, start: np.ndarray, end: np.ndarray, colour: Colour, width: float = 2.5) -> None:
         along = (end - start) / max(np.hypot(*(end - start)), 1e-6) * self.unit
@@ -50,25 +70,55 @@ class Canvas:
         self.draw.polygon([tuple(end), *(tuple(end - 11 * along + side * across) for side in (-5, 5))], colour)
 
     def text_size(self, text: str) -> np.ndarray:
-        return np.array([self.font.getlength(_one_line(text)) + 6 * self.unit, 16 * self.unit])
+        length = sum(font.getlength(run) for run, font in self._runs(text))
+        return np.array([length + 2 * _PADDING * self.unit, 16 * self.unit])
 
-    def place(self, text: str, centres: Sequence[np.ndarray], reach: int = 6) -> np.ndarray | None:
-        """Reserves a box at the first free one of `centres`, else within `reach` lines of the first, else none."""
-        size, steps = self.text_size(text), np.mgrid[-reach : reach + 1, -reach : reach + 1].reshape(2, -1).T
-        around = centres[0] + steps[np.hypot(*steps.T).argsort(kind="stable")] * (size[1] + 1)
-        for options in (np.array(centres), around):
-            corners = np.clip(options - size / 2, 0, np.maximum(self.image.size - size, 0))[:, None]
-            shared = np.minimum(corners + size, self.taken[:, 2:]) - np.maximum(corners, self.taken[:, :2])
-            if (free := ~(shared > 1e-6).all(2).any(1)).any():
-                corner = corners[free.argmax(), 0]
-                self.taken = np.vstack([self.taken, [*corner, *(corner + size)]])
-                return self.taken[-1]
+    def _runs(self, text: str) -> list[tuple[str, ImageFont.FreeTypeFont]]:
+        """`text` on one line, cut where the font changes."""
+        line = _one_line(text)
+        runs = itertools.groupby(zip(line, fonts_of(line)), key=lambda pair: pair[1])
+        return [("".join(letter for letter, _ in pairs), _font(file, self.font.size)) for file, pairs in runs]
+
+    def add_label(
+        self, text: str, centres: Sequence[np.ndarray], anchor: np.ndarray | None, fill: Colour, ink: Colour
+    ) -> Label | None:
+        """At the first of `centres` that is free. Else as near as there is room, with a line to `anchor`."""
+        size = self.text_size(text)
+        further_out = centres[0] + _steps_outward() * (size[1] + 1)
+        for options, line_to in ((np.array(centres), None), (further_out, anchor)):
+            boxes, free = self._try(options, size)
+            if free.any():
+                self.labels.append(Label(text, boxes[free.argmax()], line_to, fill, ink))
+                return self.labels[-1]
         return None
 
-    def write(self, text: str, box: np.ndarray | None, fill: Colour, ink: Colour) -> None:
-        if box is not None:
-            self.draw.rounded_rectangle(box.tolist(), 3 * self.unit, (*fill, 235))
-            self.draw.text(tuple((box[:2] + box[2:]) / 2), _one_line(text), ink, self.font, anchor="mm")
+    def _try(self, centres: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Boxes [K, 4] at `centres` [K, 2], moved into the image, and whether each covers no label."""
+        starts = np.clip(centres - size / 2, 0, np.maximum(self.image.size - size, 0))
+        ends = starts + size
+        taken = np.reshape([label.box for label in self.labels], (-1, 4))
+        shared = np.minimum(ends[:, None], taken[:, 2:]) - np.maximum(starts[:, None], taken[:, :2])  # [K, N, 2]
+        return np.hstack([starts, ends]), ~(shared > 1e-6).all(2).any(1)
+
+    def write_labels(self) -> None:
+        """Last of all, so that no line crosses one."""
+        for label in self.labels:
+            if label.line_to is not None:
+                start, end = np.clip(label.line_to, label.box[:2], label.box[2:]), tuple(label.line_to)
+                colour = label.ink if label.fill == WHITE else label.fill
+                self.draw.line([tuple(start), end], colour, max(round(self.unit), 1))
+                self.draw.circle(end, 2 * self.unit, colour)
+        for label in self.labels:
+            self.write(label.text, label.box, label.fill, label.ink)
+
+    def write(self, text: str, box: np.ndarray, fill: Colour, ink: Colour) -> None:
+        """`box` has the size that `text_size` gives."""
+        self.draw.rounded_rectangle(box.tolist(), 3 * self.unit, (*fill, 235))
+        ascent, descent = self.font.getmetrics()
+        left, baseline = box[0] + _PADDING * self.unit, (box[1] + box[3] + ascent - descent) / 2
+        for run, font in self._runs(text):
+            self.draw.text((left, baseline), run, ink, font, anchor="ls")
+            left += font.getlength(run)
 
     def ends_between(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """An arrow's: from edge to edge if the boxes are apart, else between their centres.
@@ -88,6 +138,6 @@ class Canvas:
         """Beside the line, so that a short arrow stays in sight."""
         direction = (end - start) / max(np.hypot(*(end - start)), 1e-6)
         aside = np.array([-direction[1], direction[0]])
-        aside *= np.abs(aside) @ self.text_size(text) / 2 + 3 * self.unit
+        aside *= np.abs(aside) @ self.text_size(text) / 2 + _PADDING * self.unit
         centres = [start + share * (end - start) + aside * side for side in (1, -1) for share in (0.5, 0.3, 0.7)]
-        self.write(text, self.place(text, centres, reach=1), WHITE, ink)
+        self.add_label(text, centres, (start + end) / 2, WHITE, ink)

@@ -36,6 +36,13 @@ def _label_edges(canvas: Canvas, arrows: list[tuple], predicates: Sequence[str])
         canvas.label_arrow(", ".join(predicates[label] for label in labels), start, end, colour_of(labels[0] + 1, 0.55))
 
 
+def _at_corners(box: np.ndarray, size: np.ndarray) -> list[np.ndarray]:
+    """Centres for a label of `size`: outside and then inside of the top corners, and the same at the bottom."""
+    (x1, y1, x2, y2), (half_width, half_height) = box, size / 2
+    rows = (y1 - half_height, y1 + half_height, y2 + half_height, y2 - half_height)
+    return [np.array([x, y]) for y in rows for x in (x1 + half_width, x2 - half_width)]
+
+
 def draw_on_image(
     rgb: np.ndarray, scene: Scene, classes: Sequence[str], predicates: Sequence[str], side: int | None = None
 ) -> Canvas:
@@ -50,13 +57,12 @@ def draw_on_image(
         canvas.draw.rectangle(corners, outline=colour_of(label), width=round(2 * canvas.unit))
     arrows, names = _draw_edges(canvas, boxes, _edges(scene), 2.5), scene.box_names(classes)
     for row in np.argsort(-scene.scores, kind="stable")[:_MAX_LABELLED_BOXES]:
-        (x1, y1, x2, y2), label, score = boxes[row], scene.labels[row], scene.scores[row]
+        label, score = scene.labels[row], scene.scores[row]
         text = names[row] if arrows else classes[label] + (f" {score:.2f}" if score < 1 else "")
-        half_width, half_height = canvas.text_size(text) / 2
-        rows = (y1 - half_height, y1 + half_height, y2 + half_height, y2 - half_height)
-        centres = [np.array([x, y]) for y in rows for x in (x1 + half_width, x2 - half_width)]
-        canvas.write(text, canvas.place(text, centres), colour_of(label, 0.6), WHITE)
+        centres = _at_corners(boxes[row], canvas.text_size(text))
+        canvas.add_label(text, centres, boxes[row, :2], colour_of(label, 0.6), WHITE)
     _label_edges(canvas, arrows, predicates)
+    canvas.write_labels()
     return canvas
 
 
@@ -66,14 +72,14 @@ def draw_graph(scene: Scene, classes: Sequence[str], predicates: Sequence[str], 
     edges, boxes = dict(list(_edges(scene).items())[:_MAX_LABELLED_ARROWS]), {}
     for node, position in _layout(scene, edges).items():
         centre = np.array(size) / 2 + position * np.maximum(np.array(size) / 2 - np.array([60, 30]) * unit, 0)
-        if (box := canvas.place(names[node], [centre])) is not None:
-            boxes[node] = box
+        label = canvas.add_label(names[node], [centre], None, colour_of(scene.labels[node], 0.6), WHITE)
+        if label is not None:
+            boxes[node] = label.box
     arrows = _draw_edges(
         canvas, boxes, {ends: labels for ends, labels in edges.items() if boxes.keys() >= {*ends}}, 1.5
     )
-    for node, box in boxes.items():
-        canvas.write(names[node], box, colour_of(scene.labels[node], 0.6), WHITE)
     _label_edges(canvas, arrows, predicates)
+    canvas.write_labels()
     return canvas
 
 

@@ -1,6 +1,7 @@
 """What a detection attended to and what it suppressed, and the pictures of that. Boxes are in the image's pixels."""
 
-from dataclasses import dataclass
+import json
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from mmrel.evaluation.protocols import SCORE_THR
+from mmrel.visualization.fonts import fit_fonts
+from mmrel.visualization.result_folder import ResultFolder
 
 _CHOSEN = "#00e000"
 _COLOURS = ("#e6194b", "#0057e7", "#ff9500", "#911eb4", "#00b5c8", "#7a4b00", "#f032e6")
@@ -57,8 +60,8 @@ class Explanation:
     suppressions: list[Suppression]
 
 
-def draw_explanation(rgb: np.ndarray, explanation: Explanation, folder: Path) -> None:
-    """Writes detections.png, attention-MODULE.png for each module, and suppression.png."""
+def write_explanation(rgb: np.ndarray, explanation: Explanation, out: Path) -> None:
+    """Writes explanation.json, detections.png, attention-MODULE.png for each module, and suppression.png."""
     chosen = explanation.detections[explanation.chosen]
     title = f"Detection {explanation.chosen} in green: {chosen.label} {chosen.score:.2f}"
     figures = {"detections": _numbered(rgb, explanation, title)}
@@ -66,9 +69,15 @@ def draw_explanation(rgb: np.ndarray, explanation: Explanation, folder: Path) ->
         figures[f"attention-{name}"] = _attention(rgb, chosen, heads, f"{title}. What it attends to in {name}")
     if explanation.suppressions:
         figures["suppression"] = _suppression(rgb, explanation, title)
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, figure in figures.items():
-        figure.savefig(folder / f"{name}.png", dpi=100, bbox_inches="tight")  # A legend may outgrow its room.
+    with ResultFolder(out, "explain") as folder:
+        for name, figure in figures.items():
+            fit_fonts(figure)
+            figure.savefig(folder.draft / f"{name}.png", dpi=100, bbox_inches="tight")  # A legend may outgrow its room.
+        (folder.draft / "explanation.json").write_text(json.dumps(asdict(explanation)) + "\n")
+        folder.publish()
+
+
+draw_explanation = write_explanation
 
 
 def _panels(rgb: np.ndarray, count: int, columns: int, width: float, title: str) -> tuple[Figure, list[Axes]]:

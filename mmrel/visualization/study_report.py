@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from mmrel.files import replacing
 from mmrel.tables import escaped, heading, markdown_table
+from mmrel.visualization.fonts import fit_fonts
 
 # Each column's key, and how its mean over the runs is scaled and shown.
 _COSTS = {
@@ -60,4 +61,5 @@ def _plot(title: str, results: Results, metrics: Sequence[str]) -> Figure:
         axes.set_ylim(len(results) - 0.5, -0.5)
         axes.set_xlabel(heading(metric), parse_math=False)
         axes.grid(axis="x", alpha=0.3)
+    fit_fonts(figure)
     return figure

@@ -10,11 +10,18 @@ from mmengine.dist import master_only
 from mmrel.evaluation.protocols import SCORE_THR
 from mmrel.structures import scene_of
 from mmrel.visualization.drawing import draw_scene
+from mmrel.visualization.fonts import fit_fonts
 
 
 @VISUALIZERS.register_module()
 class SceneGraphVisualizer(DetLocalVisualizer):
     """Draws boxes, relations and the graph, with the truth to the left of the prediction. Masks are left to mmdet."""
+
+    @master_only
+    def get_image(self) -> np.ndarray:
+        """mmdet names masks through matplotlib, whose own font lacks most scripts."""
+        fit_fonts(self.fig_save)
+        return super().get_image()
 
     @master_only
     def add_datasample(

@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from mmrel.apis import train
 from mmrel.formats.annotations import Scene
-from mmrel.visualization.canvas import colour_of
+from mmrel.visualization.canvas import Canvas, colour_of
 from mmrel.visualization.drawing import draw_graph, draw_on_image, draw_scene
 from tests.helpers import TINY
 
@@ -19,20 +20,44 @@ def test_the_arrow_runs_between_the_boxes_with_its_head_at_the_object_and_the_gr
     assert thickness[212] > 2 * thickness[788] and thickness[1100:].any()
 
 
+def gap(box, other):
+    """The distance between two boxes. A point is a box of no size."""
+    return np.hypot(*np.maximum(np.maximum(box[:2] - other[-2:], other[:2] - box[2:]), 0))
+
+
 @given(count=st.integers(2, 25), spread=st.integers(0, 300), seed=st.integers(0, 9))
-def test_labels_never_cover_each_other(count, spread, seed):
+def test_every_box_and_arrow_is_named_and_no_label_covers_another(count, spread, seed):
     rng = np.random.default_rng(seed)
     starts = 100 + rng.random((count, 2)) * spread
     relations = [(i, i % 2, rng.integers(i)) for i in range(1, count)]
     scene = Scene.of("", (500, 500), np.hstack([starts, starts + 40]), rng.integers(2, size=count), relations)
-    names = ["person", "dining table"], ["on", "in the front of"]
-    for canvas in (
-        draw_on_image(np.zeros((50, 50, 3), np.uint8), scene, *names),
-        draw_graph(scene, *names, (900, 1000), 1),
-    ):
-        labels = canvas.taken
-        shared = np.minimum(labels[:, None, 2:], labels[:, 2:]) - np.maximum(labels[:, None, :2], labels[:, :2])
-        assert (shared > 1e-3).all(2).sum() == len(labels) >= min(count, 10)
+    classes, predicates = ["person", "dining table"], ["on", "in the front of"]
+    picture = draw_on_image(np.zeros((50, 50, 3), np.uint8), scene, classes, predicates)
+    for canvas in (picture, draw_graph(scene, classes, predicates, (900, 1000), 1)):
+        texts = scene.box_names(classes) + [predicates[predicate] for _, predicate, _ in relations]
+        assert sorted(label.text for label in canvas.labels) == sorted(texts)
+        boxes = np.array([label.box for label in canvas.labels])
+        shared = np.minimum(boxes[:, None, 2:], boxes[:, 2:]) - np.maximum(boxes[:, None, :2], boxes[:, :2])
+        assert (shared > 1e-3).all(2).sum() == len(boxes)
+
+    drawn = scene.boxes * 2
+    for label, box in zip(picture.labels[:count], drawn):  # A label touches what it names, or has a line to it.
+        assert gap(box, label.box if label.line_to is None else label.line_to) < 1
+    for label, (subject, _, target) in zip(picture.labels[count:], relations, strict=True):
+        arrow = np.linspace(*picture.ends_between(drawn[subject], drawn[target]), 101)
+        if label.line_to is None:
+            assert min(gap(label.box, point) for point in arrow) < picture.text_size(label.text)[0] / 2
+        else:
+            assert label.line_to == pytest.approx(arrow[50])
+
+
+def test_a_label_that_had_to_move_has_a_line_to_what_it_names():
+    canvas, anchor = Canvas(Image.new("RGB", (300, 300)), 1), np.array([20, 280])
+    for text in ("first", "second"):
+        canvas.add_label(text, [np.array([150, 150])], anchor, (255, 0, 0), (0, 0, 0))
+    canvas.write_labels()
+    assert [label.line_to is None for label in canvas.labels] == [True, False]
+    assert (np.asarray(canvas.image)[170:280, :150, 0] == 255).any(1).all()
 
 
 def test_validation_pictures_reach_tensorboard(drnet, scenes, tmp_path):
