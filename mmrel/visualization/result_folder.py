@@ -55,12 +55,14 @@ class ResultFolder:
 
     Attributes:
         draft: where the run writes, laid out as `out` will be. Other processes of the run use it without entering.
+        folders: the subfolders of `out` that the command fills.
     """
 
     def __init__(self, out: str | Path, command: str) -> None:
         self.out, self.command = Path(out), command
         self.draft = self.out / _STATE / "draft"
         self._layout = _LAYOUTS[command]
+        self.folders = [self.out / name for name in self._layout.folders]
         self._ledger = self.out / _STATE / f"{command}.json"
         self._digests: dict[str, str] = {}
         self._shows_earlier_run = True
@@ -90,8 +92,8 @@ class ResultFolder:
         return self._ledger.is_file() or bool(unlisted_results(self.out, self.command))
 
     def places(self) -> list[Path]:
-        """The subfolders that the command fills, and the files that have one of its fixed names."""
-        return [*(self.out / name for name in self._layout.folders), *self._fixed_files(self.out)]
+        """`folders`, and the files that have one of the command's fixed names."""
+        return self.folders + self._fixed_files(self.out)
 
     def is_free(self, name: str) -> bool:
         """Whether a result may take this path below `out`: nothing is there, or a result as the command left it."""

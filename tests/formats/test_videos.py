@@ -1,0 +1,83 @@
+import shutil
+import subprocess
+
+import cv2
+import numpy as np
+import pytest
+
+from mmrel.errors import MMRelError
+from mmrel.formats.videos import read_video
+
+SOURCE = "-f lavfi -i testsrc=size=96x64:rate=10:duration=4"
+VARIABLE = f"{SOURCE} -vf select='lt(n,10)+not(mod(n,5))' -vsync vfr -c:v mpeg4"
+# The arguments that make each file with ffmpeg, and its number of frames.
+FROM_FFMPEG = {
+    "index first.mp4": (f"{SOURCE} -c:v mpeg4 -movflags +faststart", 40),
+    "fragments.mp4": (f"{SOURCE} -c:v mpeg4 -movflags frag_keyframe+empty_moov", 40),
+    "edit list.mp4": (f"{SOURCE} -c:v mpeg4 -output_ts_offset -1.4 -movflags +faststart", 26),
+    "variable rate.mp4": (f"{VARIABLE} -movflags +faststart", 16),
+    "variable rate.mkv": (VARIABLE, 16),
+    "variable rate.avi": (VARIABLE, 16),
+    "longer sound.mkv": (f"{SOURCE} -f lavfi -i sine=duration=7 -c:v mjpeg -c:a mp2 -b:a 32k", 40),
+    "live.mkv": (f"{SOURCE} -c:v mpeg4 -live 1", 40),
+    "plain.wmv": (SOURCE, 40),
+    "mpeg1.mpg": (f"{SOURCE} -r 25", 100),
+    "mpeg2.mpg": (f"{SOURCE} -r 25 -f vob", 100),
+    "television.mpg": (f"{SOURCE} -f mpegts", 40),
+}
+
+
+def made_by_ffmpeg(folder, name):
+    if not shutil.which("ffmpeg"):
+        pytest.skip("ffmpeg is not installed")
+    subprocess.run(["ffmpeg", "-v", "error", *FROM_FFMPEG[name][0].split(), folder / name], check=True)
+    return folder / name
+
+
+def frames_before_the_error(path):
+    frames = []
+    with pytest.raises(MMRelError, match="is cut short or damaged") as error:
+        for frame in read_video(path):
+            frames.append(frame)
+    assert f"only {len(frames)} frames" in str(error.value)
+    return len(frames)
+
+
+def check_whole_and_cut(path, count):
+    content = path.read_bytes()
+    for trailer in (b"", b"what a phone appends"):
+        path.write_bytes(content + trailer)
+        assert len(list(read_video(path))) == count
+    path.write_bytes(content[: len(content) * 7 // 10])
+    assert 0 < frames_before_the_error(path) < count
+    return content
+
+
+@pytest.mark.parametrize("name", ["clip.avi", "clip.mkv"])
+def test_a_cut_or_unfinished_file_gives_its_frames_and_then_an_error(tmp_path, name):
+    video = cv2.VideoWriter(str(tmp_path / name), cv2.VideoWriter.fourcc(*"MJPG"), 10, (64, 48))
+    for frame in np.random.default_rng(0).integers(256, size=(20, 48, 64, 3), dtype=np.uint8):
+        video.write(frame)
+    video.release()
+    content = check_whole_and_cut(tmp_path / name, 20)
+    (tmp_path / name).write_bytes(content[: len(content) // 2].ljust(len(content), b"\0"))
+    assert 0 < frames_before_the_error(tmp_path / name) < 20
+
+
+@pytest.mark.parametrize("name", FROM_FFMPEG)
+def test_whole_files_of_any_kind_raise_no_alarm_and_cut_ones_do(tmp_path, name):
+    check_whole_and_cut(made_by_ffmpeg(tmp_path, name), FROM_FFMPEG[name][1])
+
+
+def test_frames_keep_their_own_times(tmp_path):
+    seconds = [frame.seconds for frame in read_video(made_by_ffmpeg(tmp_path, "variable rate.mkv"))]
+    assert seconds == pytest.approx([n / 10 for n in range(40) if n < 10 or n % 5 == 0])
+
+
+def test_reading_goes_on_after_damaged_frames(tmp_path):
+    path = made_by_ffmpeg(tmp_path, "index first.mp4")
+    content = bytearray(path.read_bytes())
+    middle = len(content) // 2
+    content[middle : middle + 3000] = bytes(3000)
+    path.write_bytes(content)
+    assert 30 <= frames_before_the_error(path) < 40
