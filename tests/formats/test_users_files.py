@@ -41,7 +41,7 @@ def box_of(pixels):
 
 @given(orientation=st.integers(1, 8), suffix=st.sampled_from(["jpg", "png", "webp", "tif"]), ignored=st.booleans())
 def test_boxes_lie_on_the_pixels_whether_or_not_the_tool_followed_exif(tmp_path_factory, orientation, suffix, ignored):
-    folder, rows, ignored = tmp_path_factory.mktemp("exif"), [], ignored and suffix != "tif"
+    folder, rows = tmp_path_factory.mktemp("exif"), []
     for number, turn in enumerate((orientation, 6)):  # The second shows the tool's habit, where the first cannot.
         path = with_orientation(marked(), folder / f"{number}.{suffix}", turn)
         seen = marked() if ignored else ImageOps.exif_transpose(Image.open(path))
