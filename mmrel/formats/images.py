@@ -88,7 +88,7 @@ def read_pages(path: Path) -> Iterator[np.ndarray]:
     with _opened(path) as (image, pages):
         for frame in pages:
             _go_to(image, frame)
-            yield bgr_as_shown(image, _turn_to_make(image))
+            yield bgr_as_shown(image)
 
 
 def bgr_as_shown(image: Image.Image) -> np.ndarray:
