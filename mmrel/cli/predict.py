@@ -3,7 +3,6 @@
 import argparse
 import sys
 from contextlib import redirect_stdout
-from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -28,7 +27,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if not 0 <= (args.score_thr or 0) <= 1:
         raise MMRelError(f"--score-thr lies between 0 and 1, not at {args.score_thr}.")
-    show = partial(_show, sys.stdout)
+    terminal, videos = sys.stdout, set()
+
+    def show(graph: Any) -> None:
+        _show(terminal, graph)
+        if graph.frame is not None:
+            videos.add(graph.scene.name)
+
     with redirect_stdout(sys.stderr):
         from mmrel.apis import predict
 
@@ -36,8 +41,8 @@ def run(args: argparse.Namespace) -> None:
         results = predict(args.inputs, args.out, args.model, on_result=show, **{n: getattr(args, n) for n in names})
     if results.scenes:
         print(f"\nOpen {Path(args.out, 'index.html')}. Beside it are pictures/, predictions.json and triplets.csv.")
-    if (videos := Path(args.out, "videos")).is_dir():
-        print(f"Videos, and a JSON line for each frame, are in {videos}.")
+    if videos:
+        print(f"Videos, and a JSON line for each frame, are in {Path(args.out, 'videos')}.")
     if results.problems:
         sys.exit("\n".join(f"mmrel: {printable(problem)}" for problem in results.problems))
 

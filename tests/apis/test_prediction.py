@@ -1,4 +1,5 @@
 import csv
+import itertools
 import json
 import shutil
 
@@ -8,7 +9,7 @@ import pytest
 import torch
 from PIL import Image
 
-from mmrel.apis import SceneGraphs, predict
+from mmrel.apis import SceneGraphs, predict, scene_graphs
 from mmrel.cli.main import main
 from mmrel.engine.checkpoints import hub as detr
 from mmrel.engine.checkpoints.files import SHIPPED_MODEL, open_checkpoint
@@ -111,6 +112,99 @@ def test_a_camera_is_read_until_it_is_interrupted_and_its_video_plays(drnet, tmp
     with pytest.raises(KeyboardInterrupt):
         predict("2", tmp_path / "out", drnet / "final.pth", on_result=interrupt)
     assert real(str(tmp_path / "out" / "videos" / "camera2.mp4")).get(cv2.CAP_PROP_FRAME_COUNT) == 2
+
+
+def files_in(folder):
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_runs_into_the_photos_own_folder_replace_only_each_others_results(drnet, scenes, tmp_path):
+    model, out = drnet / "final.pth", tmp_path
+    for number in range(2):
+        shutil.copy(scenes / "images" / f"val_000{number}.png", out / f"{number}.png")
+    write_video(out / "clip.mp4", 1)
+    predict(out, out, model)
+    (out / "1.png").rename(out / "2.png")
+    (out / "clip.mp4").unlink()
+    (out / "pictures" / "2.png.jpg").write_text("mine")
+
+    assert [scene.name for scene in predict(out, out, model).scenes] == ["0.png", "2.png"]
+    files = files_in(out)
+    pictures = {
+        "pictures/0.png.jpg",
+        "pictures/2.png.jpg",
+        "pictures/2.png.jpg.jpg",
+        "previews/0.jpg",
+        "previews/1.jpg",
+    }
+    assert {name for name in files if "/" in name and name[0] != "."} == pictures
+    assert files["pictures/2.png.jpg"] == b"mine"
+
+    (broken := out / "broken.jpg").write_text("no photo")
+    with pytest.raises(SystemExit, match=r"broken\.jpg: cannot be read"):
+        main(["predict", str(broken), "--model", str(model), "--out", str(out)])
+    assert files_in(out) == files | {"broken.jpg": b"no photo"}
+
+
+def test_the_earlier_results_stay_whole_until_a_run_ends_or_is_interrupted(drnet, tmp_path):
+    predict(np.zeros((40, 40, 3), np.uint8), tmp_path, drnet / "final.pth")
+    earlier = files_in(tmp_path)
+
+    def interrupt(graph):
+        assert earlier.items() <= files_in(tmp_path).items()
+        if graph.scene.name == "image1":
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        predict(itertools.repeat(np.ones((40, 50))), tmp_path, drnet / "final.pth", on_result=interrupt)
+    assert [scene.width for scene in read_coco(tmp_path / "predictions.json").scenes] == [50, 50]
+    assert Image.open(tmp_path / "previews" / "0.jpg").size == (50, 40)
+
+
+def test_files_pages_arrays_and_pil_images_give_the_same_graphs(drnet, scenes, tmp_path):
+    files = [scenes / "images" / f"val_000{number}.png" for number in range(2)]
+    images, graphs = [Image.open(file) for file in files], SceneGraphs(drnet / "final.pth", score_thr=0)
+    images[0].save(tmp_path / "scan.tif", save_all=True, append_images=images[1:])
+    expected = [graph.scene.scores.tolist() for graph in graphs(files)]
+    assert expected[0] != expected[1]
+    for inputs in (images, map(np.asarray, images), tmp_path):
+        found = list(graphs(inputs))
+        assert [graph.scene.scores.tolist() for graph in found] == expected
+    assert [graph.scene.name for graph in found] == ["scan.tif", "scan.tif#2"]
+
+
+def test_a_cut_video_keeps_its_frames_and_fails_the_command(drnet, tmp_path):
+    content = write_video(clip := tmp_path / "clip.avi", 5).read_bytes()
+    clip.write_bytes(content[: content.rindex(b"00dc", 0, content.index(b"idx1"))])
+    with pytest.raises(SystemExit, match=r"clip\.avi: is cut short or damaged, so only 4 frames"):
+        main(["predict", str(clip), "--model", str(drnet / "final.pth"), "--out", str(tmp_path / "out")])
+    assert (tmp_path / "out" / "videos" / "clip.avi.jsonl").read_text().count("\n") == 4
+
+
+def test_a_boxes_file_is_never_replaced_and_its_relations_are_not_passed_off_as_predictions(
+    scenes, tmp_path, monkeypatch
+):
+    notes = []
+    monkeypatch.setattr(scene_graphs, "print_log", lambda note, *_: notes.append(note))
+    photo, out = scenes / "images" / "val_0000.png", tmp_path / "out"
+    results = predict(photo, out, boxes=scenes / "val.json", score_thr=1)
+    assert not len(results.scenes[0].relations) and "relations are not among the results" in notes[0]
+    (link := tmp_path / "labels.json").symlink_to(out / "predictions.json")
+    for boxes in (link, out / "predictions.json", shutil.copy(scenes / "val.json", out / "pictures")):
+        with pytest.raises(MMRelError, match="would be overwritten by the predictions"):
+            predict(photo, out, boxes=boxes)
+
+
+def test_boxes_of_any_names_can_be_related_without_a_detector(drnet, tmp_path):
+    names, boxes = ["woman", "couch", "gizmo"], [[200, 60, 360, 400], [60, 200, 600, 460], [420, 170, 470, 260]]
+    photo, file = with_boxes(tmp_path, names, boxes)
+    graphs, (expected,) = SceneGraphs(default_detector=False), SceneGraphs(boxes=file)(photo)
+    found = graphs.relate(photo, np.array(boxes), names)
+    assert not graphs.detects and found.relations.tolist() == expected.scene.relations.tolist() != []
+
+    graphs = SceneGraphs(drnet / "final.pth", score_thr=0, default_detector=False)
+    found = graphs.relate(photo, np.array(boxes), ["gizmo", "Disc", "square"])
+    assert graphs.detects and {(s, o) for s, _, o in found.relations.tolist()} == {(1, 2), (2, 1)}
 
 
 def test_offline_it_says_what_to_fetch(monkeypatch):
