@@ -14,7 +14,6 @@ _NUM_PICTURES = 8
 # The generated scenes are small and easy, so they get a shorter schedule and fewer proposals than the configs have.
 _QUICK_DETECTOR: dict = {
     "image_scale": (SIZE, SIZE),
-    "flip_prob": 0.0,
     "model.backbone.frozen_stages": 4,
     "model.rpn_head.anchor_generator.ratios": [1.0],
     "model.roi_head.bbox_head.fc_out_channels": 128,

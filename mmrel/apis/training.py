@@ -4,18 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mmrel.engine import Experiment
-from mmrel.engine.configs import load_config
+from mmrel.engine.configs import as_list, load_config
 from mmrel.engine.testing.scoring import score_checkpoint
 
 
-def _settings(named: dict, options: dict | None) -> dict:
-    """The arguments that were given, as config keys."""
-    given = {key: str(value) if isinstance(value, Path) else value for key, value in named.items() if value}
-    return given | (options or {})
-
-
-def _files(paths: Sequence[str | Path] | str | Path) -> list[str]:
-    return [str(path) for path in ([paths] if isinstance(paths, str | Path) else paths)]
+def _as_options(arguments: dict) -> dict:
+    """Those that were given, with text for paths."""
+    return {key: str(value) if isinstance(value, Path) else value for key, value in arguments.items() if value}
 
 
 def train(
@@ -29,6 +24,7 @@ def train(
     load_from: str | Path | None = None,
     stage: str | None = None,
     resume: bool = False,
+    device: str | None = None,
     amp: bool = False,
     options: dict | None = None,
 ) -> Path:
@@ -39,13 +35,25 @@ def train(
         detector: a checkpoint, or a name from mmdet's zoo, to keep frozen in place of training a detector.
         candidates: COCO results files of boxes before NMS, in place of a detector.
         load_from: a checkpoint to fine-tune. Its classes and predicates are carried over by name.
+        resume: go on with the run in `work_dir`, also if it has finished and now gets more epochs or steps.
+        device: such as "cpu" or "cuda:1". By default a GPU if there is one.
         options: dotted config keys and their values.
     """
     cfg = load_config(config)
     cfg.setdefault("work_dir", f"work_dirs/{Path(config).stem}")
-    named = dict(data=data, work_dir=work_dir, detector=detector, detector_config=detector_config, stage=stage)
-    others = {"candidates": _files(candidates), "load_from": load_from, "resume": resume, "model.amp": amp}
-    return Experiment(cfg, _settings(named | others, options)).train()
+    arguments = {
+        "data": data,
+        "work_dir": work_dir,
+        "detector": detector,
+        "detector_config": detector_config,
+        "candidates": [str(path) for path in as_list(candidates)],
+        "load_from": load_from,
+        "stage": stage,
+        "resume": resume,
+        "device": device,
+        "model.amp": amp,
+    }
+    return Experiment(cfg, _as_options(arguments) | (options or {})).train()
 
 
 def test(
@@ -53,10 +61,13 @@ def test(
     data: str | Path | None = None,
     *,
     config: str | Path | None = None,
+    detector: str | Path | None = None,
+    detector_config: str | Path | None = None,
     candidates: Sequence[str | Path] | str | Path = (),
     split: str | None = None,
     task: str | None = None,
     k: int | None = None,
+    device: str | None = None,
     amp: bool = False,
     options: dict | None = None,
 ) -> dict:
@@ -64,18 +75,24 @@ def test(
 
     Args:
         config: one to use in place of the stored config.
+        detector: finds the boxes for a model that sees only boxes, which is otherwise scored on the annotated ones.
         candidates: for learned NMS that was trained on such files.
         task, k: see docs/metrics.md.
+        device: such as "cpu" or "cuda:1". By default a GPU if there is one.
     """
-    named = {
+    arguments = {
         "data": data,
-        "candidates": _files(candidates),
+        "detector": detector,
+        "detector_config": detector_config,
+        "candidates": [str(path) for path in as_list(candidates)],
         "test_dataloader.dataset.split": split,
         "test_evaluator.task": task,
         "test_evaluator.k": k,
+        "device": device,
         "model.amp": amp,
     }
-    return score_checkpoint(checkpoint, load_config(config) if config else None, _settings(named, options))
+    base = load_config(config) if config else None
+    return score_checkpoint(checkpoint, base, _as_options(arguments) | (options or {}))
 
 
 test.__test__ = False  # type: ignore[attr-defined]  # Or pytest collects it wherever it is imported.

@@ -28,10 +28,20 @@ def run(args: argparse.Namespace) -> None:
 
         from mmrel.apis import ablate
 
-        choices = {
-            name: getattr(args, name)
-            for name in ("seeds", "rows", "metrics", "base", "detector", "split", "task", "amp")
-        }
-        table = ablate(study, args.data, args.work_dir, **choices, options=config_options(args))
+        table = ablate(
+            study,
+            args.data,
+            args.work_dir,
+            seeds=args.seeds,
+            rows=args.rows,
+            metrics=args.metrics,
+            base=args.base,
+            detector=args.detector,
+            split=args.split,
+            task=args.task,
+            device=args.device,
+            amp=args.amp,
+            options=config_options(args),
+        )
     if is_main_process():
         print(f"{table.read_text(encoding='utf-8')}\nWritten to {table}, with a .png and a .json beside it.")

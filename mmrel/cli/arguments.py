@@ -31,6 +31,7 @@ def add_run_arguments(parser: argparse.ArgumentParser, needs_data: bool = False)
         "--data", required=needs_data, metavar="DIR", help="a data set's folder, with annotations and images"
     )
     parser.add_argument("--work-dir", metavar="DIR", help="where logs and results go")
+    add_device(parser)
     add_amp(parser)
     parser.add_argument(
         "--cfg-options", nargs="+", action="extend", default=[], metavar="K=V", help="overrule keys of the config"
@@ -41,7 +42,8 @@ def add_run_arguments(parser: argparse.ArgumentParser, needs_data: bool = False)
 
 def add_scoring_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--task", choices=TASKS, help="default: relations on detected boxes")
-    parser.add_argument("--k", type=_at_least_1, help="how many predicates a pair may contribute; default: all")
+    about_k = "how many predicates a pair may contribute; default: 1 for vg150's R@N, with ngR@N beside, else all"
+    parser.add_argument("--k", type=_at_least_1, help=about_k)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
@@ -62,8 +64,13 @@ def print_metrics(results: dict, as_json: bool) -> None:
         return
     width = max(map(len, results))
     for key, value in results.items():
-        shown = f"{100 * value:.1f}" if isinstance(value, float) else "all" if value is None else value
-        print(f"{printable(key):<{width}}{shown:>14}")
+        print(f"{printable(key):<{width}}{_shown(value):>14}")
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, float):
+        return f"{100 * value:.1f}"
+    return "default" if value is None else str(value)
 
 
 def config_options(args: argparse.Namespace) -> dict:

@@ -5,7 +5,14 @@ import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from mmrel.cli.arguments import add_candidates, add_run_arguments, add_scoring_arguments, config_options, print_metrics
+from mmrel.cli.arguments import (
+    add_candidates,
+    add_detector,
+    add_run_arguments,
+    add_scoring_arguments,
+    config_options,
+    print_metrics,
+)
 from mmrel.errors import MMRelError
 
 
@@ -13,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", nargs="?", help="a config of your own, to use in place of the stored one")
     parser.add_argument("checkpoint")
     add_run_arguments(parser)
+    add_detector(parser, "finds the boxes for a model that sees only boxes")
     add_candidates(parser)
     parser.add_argument("--split", help="default: test if the data has one, else val")
     add_scoring_arguments(parser)
@@ -31,9 +39,20 @@ def run(args: argparse.Namespace) -> None:
 
         from mmrel.apis import test
 
-        options = _output_options(args) | config_options(args)
-        choices = dict(config=args.config, split=args.split, task=args.task, k=args.k, amp=args.amp)
-        results = test(args.checkpoint, args.data, **choices, candidates=args.candidates, options=options)
+        results = test(
+            args.checkpoint,
+            args.data,
+            config=args.config,
+            detector=args.detector,
+            detector_config=args.detector_config,
+            candidates=args.candidates,
+            split=args.split,
+            task=args.task,
+            k=args.k,
+            device=args.device,
+            amp=args.amp,
+            options=_output_options(args) | config_options(args),
+        )
     if is_main_process():
         print_metrics(results, args.json)
 

@@ -39,8 +39,9 @@ def test_the_checkpoint_alone_reproduces_the_runs_metrics(drnet, tmp_path):
 
 def test_given_boxes_make_every_triplet_reachable(drnet):
     assert test(drnet / "final.pth", task="predicate")["R@100"] == 1  # At most 20 pairs of 5 predicates.
-    assert test(drnet / "final.pth", task="predcls")["R@100"] == pytest.approx(1)
-    assert test(drnet / "final.pth", task="predcls", k=1)["R@100"] < 1
+    predcls = test(drnet / "final.pth", task="predcls")
+    assert predcls["ngR@100"] == pytest.approx(1)
+    assert predcls["R@100"] == test(drnet / "final.pth", task="predcls", k=1)["R@100"] < 1
     assert "R@100" in test(drnet / "final.pth", task="sgcls")
 
 
@@ -71,7 +72,10 @@ def test_a_finished_run_is_not_overwritten_and_an_interrupted_one_resumes(drnet,
         train("drnet_r18_small", scenes, tmp_path, options=TINY)
     for name in ("final.pth", "relation_head/final.pth"):
         (tmp_path / name).unlink()
-    train("drnet_r18_small", scenes, tmp_path, resume=True, options=TINY | {"train_cfg.max_epochs": 2})
+    longer = {key: value for key, value in TINY.items() if key != "train_cfg.max_epochs"}
+    for stage, epochs in dict(detector=1, pair_filter=1, relation_head=2).items():
+        longer[f"stages.{stage}.train_cfg.max_epochs"] = epochs
+    train("drnet_r18_small", scenes, tmp_path, resume=True, options=longer)
     assert [path.parent.name for path in tmp_path.glob("*/epoch_2.pth")] == ["relation_head"]
     assert (tmp_path / "final.pth").is_file()
 

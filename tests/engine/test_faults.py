@@ -76,9 +76,9 @@ def test_a_full_disk_leaves_the_last_checkpoint_to_resume_from_also_in_a_moved_f
     other = shutil.copytree(scenes, tmp_path / "other")
     content = json.loads((other / "train.json").read_text())
     (other / "train.json").write_text(json.dumps(content | dict(categories=content["categories"][::-1])))
-    with pytest.raises(MMRelError, match="other classes, or another order"):
+    with pytest.raises(MMRelError, match="the training data has changed"):
         train("drnet_boxes", other, moved, resume=True, options=BOXES)
-    with pytest.raises(MMRelError, match="does not fit the config"):
+    with pytest.raises(MMRelError, match=r"model\.relation_head\.context\.depth was 2 and is now 3"):
         train("drnet_boxes", scenes, moved, resume=True, options=BOXES | {"model.relation_head.context.depth": 3})
     assert train("drnet_boxes", scenes, moved, resume=True, options=BOXES).is_file()
     assert (moved / "epoch_1.pth").stat().st_mtime_ns == written

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from mmengine.config import Config
 
-from mmrel.engine.checkpoints.files import SHIPPED_MODEL, TrainedModel, open_checkpoint
+from mmrel.engine.checkpoints.files import SHIPPED_MODEL, open_checkpoint
 from mmrel.engine.checkpoints.hub import DEFAULT_DETECTOR, is_detr
+from mmrel.engine.checkpoints.trained_model import TrainedModel, given_boxes_model, without_parts
 from mmrel.engine.checkpoints.vocabulary import match_names, spatial_predicates
-from mmrel.engine.training.given_candidates import boxes_only
-from mmrel.engine.training.stages import RELATION_STAGES
+from mmrel.engine.configs import RELATION_STAGES
 from mmrel.errors import MMRelError
 from mmrel.evaluation.protocols import SCORE_THR
 from mmrel.models.candidates.given import GivenCandidates
@@ -35,28 +35,47 @@ def open_model(
     trained = open_checkpoint(weights or SHIPPED_MODEL, config)
     if trained.model.base == "GivenCandidates":
         raise MMRelError(GivenCandidates.no_images)
-    if trained.model.base != "GivenBoxes":
-        if detector:
-            raise MMRelError(f"{weights}: has a detector of its own. --detector is for models such as drnet_boxes.")
+    if trained.model.base != "GivenBoxes" and not detector:
         return trained
-    if classes is not None:
-        return _attached(boxes_only(trained.source, list(classes) or trained.classes), trained, 0.0)
+    if trained.model.base == "GivenBoxes" and classes is not None:
+        given = given_boxes_model(trained.source, classes or trained.classes)
+        return _attach(given, trained, min_score=0.0)
     detector = str(detector or DEFAULT_DETECTOR)
-    found = open_checkpoint(detector, detector_config)
+    min_score = _DETR_THR if is_detr(detector) else SCORE_THR  # Only the boxes that are shown get relations.
+    return behind_detector(trained, detector, detector_config, min_score)
+
+
+def behind_detector(
+    relations: TrainedModel,
+    detector: str | Path | None,
+    detector_config: str | Path | None,
+    min_score: float | None = None,
+) -> TrainedModel:
+    """`relations`, which sees only boxes, on those of `detector`, by default DETR.
+
+    Args:
+        min_score: of the boxes that are paired. By default what `relations` was trained with.
+    """
+    if relations.model.base != "GivenBoxes":
+        raise MMRelError(
+            f"{relations.source}: has a detector of its own. --detector is for models such as drnet_boxes."
+        )
+    found = open_checkpoint(detector or DEFAULT_DETECTOR, detector_config)
     if found.model.base in ("GivenBoxes", "GivenCandidates"):
         raise MMRelError(f"{detector}: detects nothing, so it cannot be the --detector.")
-    return _attached(found, trained, _DETR_THR if is_detr(detector) else SCORE_THR)
+    return _attach(found, relations, min_score)
 
 
-def _attached(detector: TrainedModel, relations: TrainedModel, min_score: float) -> TrainedModel:
+def _attach(detector: TrainedModel, relations: TrainedModel, min_score: float | None) -> TrainedModel:
     model = copy.deepcopy(detector.model)
     for part in RELATION_STAGES:  # `update` would merge them with any that the detector has.
         model[part] = copy.deepcopy(relations.model.get(part))
-    model.pairing = dict(relations.model.get("pairing") or {}, score_thr=min_score)
+    model.pairing = dict(relations.model.get("pairing") or {})
+    if min_score is not None:
+        model.pairing.score_thr = min_score
     model.class_map = dict(known=len(relations.classes), labels=match_names(detector.classes, relations.classes))
     model.relation_head.for_unknown = spatial_predicates(relations.predicates)
-    weights = copy.copy(detector.weights)
-    for name in [name for name in weights if name.startswith(RELATION_STAGES)]:
-        del weights[name]
+
+    weights = without_parts(detector.weights, *RELATION_STAGES)
     weights.update(relations.weights)
-    return replace(detector, model=model, weights=weights, predicates=relations.predicates, data=None)
+    return replace(detector, model=model, weights=weights, predicates=relations.predicates, data=relations.data)

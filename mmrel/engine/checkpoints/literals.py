@@ -17,15 +17,21 @@ def dump_literals(cfg: Mapping) -> str:
 
 def _literal(value: Any, depth: int) -> str:
     if isinstance(value, Mapping):
-        items, ends = [f"{_literal(k, 0)}: {_literal(v, depth + 1)}" for k, v in value.items()], "{}"
+        items = [f"{_literal(key, 0)}: {_literal(item, depth + 1)}" for key, item in value.items()]
+        opening, closing = "{}"
     elif isinstance(value, list | tuple):
-        items, ends = [_literal(item, depth + 1) for item in value], "[]" if isinstance(value, list) else "()"
+        items = [_literal(item, depth + 1) for item in value]
+        opening, closing = "[]" if isinstance(value, list) else "()"
     else:
         return _scalar(value)
-    line = ", ".join(items) + ("," if ends == "()" and len(items) == 1 else "")
-    if len(line) + 4 * depth > _WIDTH or "\n" in line:
-        line = "".join(f"\n{'    ' * (depth + 1)}{item}," for item in items) + "\n" + "    " * depth
-    return ends[0] + line + ends[1]
+    line = ", ".join(items)
+    if isinstance(value, tuple) and len(items) == 1:
+        line += ","
+    indent = "    " * depth
+    if len(indent + line) <= _WIDTH and "\n" not in line:
+        return opening + line + closing
+    lines = "".join(f"{indent}    {item},\n" for item in items)
+    return f"{opening}\n{lines}{indent}{closing}"
 
 
 def _scalar(value: Any) -> str:

@@ -52,17 +52,28 @@ def match_names(names: Sequence[str], known: Sequence[str]) -> list[int]:
 
     A part of a name is never enough: a hot dog is no dog.
     """
-    exact, places = {name: i for i, name in enumerate(known)}, {_key(name): i for i, name in enumerate(known)}
+    by_name = {name: index for index, name in enumerate(known)}
+    by_key = {_key(name): index for index, name in enumerate(known)}
+    indices = []
+    for name in names:
+        matches = [by_key[key] for key in _stand_ins(name) if key in by_key]
+        indices.append(by_name.get(name, matches[0] if matches else len(known)))
+    return indices
 
-    def place(name: str) -> int:
-        wanted = [key := _key(name), key.removesuffix("s") if key.endswith("s") else f"{key}s"]
-        wanted += [kind for kind, members in _KINDS.items() if set(wanted) & set(_keys(members))]
-        wanted += [other for group in map(_keys, _SYNONYMS) if set(wanted) & set(group) for other in group]
-        return exact.get(name, next((places[one] for one in wanted if one in places and key), len(known)))
 
-    return [place(name) for name in names]
+def _stand_ins(name: str) -> list[str]:
+    """The keys of the names that may take the place of `name`, the closest first."""
+    key = _key(name)
+    if not key:
+        return []
+    other_number = key.removesuffix("s") if key.endswith("s") else f"{key}s"
+    forms = [key, other_number]
+    kinds = [kind for kind, members in _KINDS.items() if set(forms) & set(_keys(members))]
+    groups = [_keys(group) for group in _SYNONYMS if set(forms + kinds) & set(_keys(group))]
+    return forms + kinds + [synonym for group in groups for synonym in group]
 
 
 def spatial_predicates(predicates: Sequence[str]) -> list[int]:
     """Those that can hold between things of any class. If none has a name known here, all."""
-    return [i for i, name in enumerate(predicates) if _key(name) in _keys(_SPATIAL)] or list(range(len(predicates)))
+    spatial = [index for index, name in enumerate(predicates) if _key(name) in _keys(_SPATIAL)]
+    return spatial or list(range(len(predicates)))

@@ -1,4 +1,4 @@
-"""Ends the training of learned NMS: sets its scores' scale, and says whether it beat the detector's own NMS."""
+"""Ends the training of learned NMS: sets its scores' scale, and says which post-processing won."""
 
 import math
 from dataclasses import dataclass
@@ -10,7 +10,8 @@ from mmrel.engine.judging.comparison import LEARNED, NMS_SWEEP, OWN, SOFT_NMS_SW
 from mmrel.evaluation.protocols import SCORE_THR
 from mmrel.tables import BOX_METRICS, heading, markdown_table
 
-_MAP = BOX_METRICS[0]
+_MAP, _AP50, _ = BOX_METRICS
+_CLEARLY = 0.01  # A point. Seeds of one recipe differ by about half of that.
 _LOWEST_THRESHOLD = 0.02  # Below this lie duplicates, and showing them finds objects only by luck.
 _MOST_LOWERED = 0.75  # Where few objects are left to find, a margin would only bring false boxes.
 
@@ -23,28 +24,55 @@ class Verdict:
     num_images: int
 
     @property
-    def gain(self) -> float:
-        return self.rows[LEARNED].get(_MAP, 0) - self.rows[OWN].get(_MAP, 0)
+    def best_rival(self) -> str:
+        """By mAP. The detector's own NMS wins a tie."""
+        others = [name for name in self.rows if name not in (OWN, LEARNED)]
+        return max([OWN, *others], key=lambda name: self.rows[name].get(_MAP, 0))
 
-    def report(self, kept: bool) -> str:
+    @property
+    def winner(self) -> str:
+        """Learned NMS needs the best mAP, and must not owe that to tighter boxes while it shows worse detections."""
+        has_best_map = self._lead_over(self.best_rival, _MAP) > 0
+        return LEARNED if has_best_map and not self._rival_with_better_detections() else self.best_rival
+
+    def _lead_over(self, rival: str, metric: str) -> float:
+        return self.rows[LEARNED].get(metric, 0) - self.rows[rival].get(metric, 0)
+
+    def _rival_with_better_detections(self) -> str | None:
+        """One that is clearly ahead of learned NMS in both AP50 and precision."""
+        for rival in (self.best_rival, OWN):
+            if self._lead_over(rival, _AP50) < -_CLEARLY and self._lead_over(rival, "precision") < -_CLEARLY:
+                return rival
+        return None
+
+    def report(self, chosen: str) -> str:
+        """As Markdown. `chosen` is the row that final.pth gets."""
+        text = f"On {self.num_images} validation images. Precision and recall are at score {SCORE_THR} and IoU 0.5.\n\n"
+        text += self._table() + "\n"
+        if cap := self.rows[LEARNED].get("max_detections"):
+            text += f"Some images have over 100 objects, so the metric counts {cap:,} detections and not 100.\n"
+        text += self._reason() + "\n"
+        if chosen != LEARNED:
+            text += f"final.pth has {chosen}, and rejected.pth has learned NMS.\n"
+        elif self.winner != LEARNED:
+            text += "It is kept, as keep_if_worse asks.\n"
+        return text
+
+    def _table(self) -> str:
         columns = (*BOX_METRICS, "precision", "recall")
         table = [["", *map(heading, columns), "ms"]]
         for name, row in self.rows.items():
-            table.append([name, *(f"{100 * row.get(key, 0):.1f}" for key in columns), f"{1e3 * row['seconds']:.1f}"])
-        text = f"On {self.num_images} validation images. Precision and recall are at score {SCORE_THR} and IoU 0.5.\n\n"
-        text += markdown_table(table) + "\n"
-        if cap := self.rows[LEARNED].get("max_detections"):
-            text += f"Some images have over 100 objects, so the metric counts {cap:,} detections and not 100.\n"
-        if self.gain > 0:
-            text += f"Learned NMS gains {100 * self.gain:.2f} mAP over {OWN}.\n"
-        else:
-            fate = (
-                "It is kept, as keep_if_worse asks." if kept else "final.pth is without it, and rejected.pth with it."
-            )
-            text += f"Learned NMS did NOT beat {OWN}. {fate}\n"
-        if (best := max(self.rows, key=lambda name: self.rows[name].get(_MAP, 0))) not in (OWN, LEARNED):
-            text += f"On these images {best} scores highest. In a config: nms={(NMS_SWEEP | SOFT_NMS_SWEEP)[best]}\n"
-        return text
+            percentages = [f"{100 * row.get(column, 0):.1f}" for column in columns]
+            table.append([name, *percentages, f"{1000 * row['seconds']:.1f}"])
+        return markdown_table(table)
+
+    def _reason(self) -> str:
+        gain = 100 * self._lead_over(self.best_rival, _MAP)
+        if gain <= 0:
+            return f"Learned NMS did NOT beat {self.best_rival}."
+        if rival := self._rival_with_better_detections():
+            return f"Learned NMS did NOT beat {rival}: it has the best mAP, but clearly lower AP50 and precision."
+        return f"Learned NMS gains {gain:.2f} mAP over the best of the others, {self.best_rival}."
 
 
 def judge(detector: Any, dataset: Any) -> Verdict:
@@ -52,10 +80,18 @@ def judge(detector: Any, dataset: Any) -> Verdict:
     detector.post_processor.shift.zero_()
     outcomes = compare_suppression(detector, dataset, NMS_SWEEP | SOFT_NMS_SWEEP)
     threshold = _threshold_that_finds_as_many(outcomes[LEARNED], outcomes[OWN])
-    detector.post_processor.shift.fill_(math.log(SCORE_THR / (1 - SCORE_THR) * (1 - threshold) / threshold))
+    detector.post_processor.shift.fill_(_logit(SCORE_THR) - _logit(threshold))
     outcomes[LEARNED].metrics |= outcomes[LEARNED].at_threshold(threshold)
-    best = [max(sweep, key=lambda name: outcomes[name].metrics.get(_MAP, 0)) for sweep in (NMS_SWEEP, SOFT_NMS_SWEEP)]
-    return Verdict({name: outcomes[name].metrics for name in (OWN, *best, LEARNED)}, len(dataset))
+
+    def best_of(sweep: dict) -> str:
+        return max(sweep, key=lambda name: outcomes[name].metrics.get(_MAP, 0))
+
+    names = (OWN, best_of(NMS_SWEEP), best_of(SOFT_NMS_SWEEP), LEARNED)
+    return Verdict({name: outcomes[name].metrics for name in names}, len(dataset))
+
+
+def _logit(probability: float) -> float:
+    return math.log(probability / (1 - probability))
 
 
 def _threshold_that_finds_as_many(learned: Outcome, own: Outcome) -> float:
@@ -63,9 +99,14 @@ def _threshold_that_finds_as_many(learned: Outcome, own: Outcome) -> float:
 
     It aims one standard error higher, or it would fall short on every second set of new images.
     """
-    wanted, scores = own.found[own.scores >= SCORE_THR].sum(), np.sort(learned.scores[learned.found])[::-1]
-    if not wanted or not len(scores):
+    wanted = own.found[own.scores >= SCORE_THR].sum()
+    true_scores = np.sort(learned.scores[learned.found])[::-1]
+    if not wanted or not len(true_scores):
         return SCORE_THR
-    error = math.ceil(math.sqrt(wanted * (1 - wanted / own.num_objects)))
-    even, ahead = (0.999 * scores[min(count, len(scores)) - 1] for count in (wanted, wanted + error))
-    return float(np.clip(max(ahead, _MOST_LOWERED * even), _LOWEST_THRESHOLD, SCORE_THR))
+
+    def threshold_for(count: int) -> float:
+        return 0.999 * true_scores[min(count, len(true_scores)) - 1]  # Just below, for rounding.
+
+    standard_error = math.ceil(math.sqrt(wanted * (1 - wanted / own.num_objects)))
+    threshold = max(threshold_for(wanted + standard_error), _MOST_LOWERED * threshold_for(wanted))
+    return float(np.clip(threshold, _LOWEST_THRESHOLD, SCORE_THR))

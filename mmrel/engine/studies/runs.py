@@ -1,24 +1,23 @@
 """Training runs that are found again by what they depend on, so that studies resume and share them."""
 
-import hashlib
 import json
 import shutil
 import statistics
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
 from mmengine.config import Config
 from mmengine.dist import barrier, is_main_process
 
+from mmrel.engine.configs import with_options
+from mmrel.engine.digests import annotations_digest, digest
+from mmrel.engine.locking import locked
 from mmrel.engine.testing.scoring import loaded_runner
-from mmrel.engine.training.experiment import CACHE, Experiment
+from mmrel.engine.training.experiment import Experiment
+from mmrel.engine.training.work_folder import FINAL, step_checkpoints
 from mmrel.files import replacing
-from mmrel.formats.coco import coco_document
 from mmrel.formats.folder import open_folder
-
-
-def digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:10]
 
 
 def file_state(path: str | Path) -> tuple:
@@ -28,70 +27,90 @@ def file_state(path: str | Path) -> tuple:
 
 
 class Runs:
-    """Each run lies in `folder`/NAME-HASH/seedN. The hash covers the resolved config and the annotations."""
+    """Each run lies in `folder`/NAME-HASH/seedN. The hash covers the resolved config and the annotations.
 
-    def __init__(self, folder: Path, data: str | Path) -> None:
-        self.folder, self.data = folder, open_folder(data)
-        self.annotations = [digest(coco_document(self.data.split(split), False)) for split in self.data.splits]
+    Args:
+        study: the name of the one that asks. Other studies may use the folder at the same time.
+        device: where missing runs are trained.
+    """
 
-    def place(self, name: str, cfg: Config, options: dict, seed: int) -> Path:
-        resolved = Experiment(cfg, options | dict(work_dir=""))
-        sources = [file_state(source) for key in ("detector", "load_from") if (source := resolved.cfg.get(key))]
-        in_stages = {key: value for key, value in options.items() if not key.startswith("model.")}
-        key = digest(
-            resolved.cfg.to_dict() | dict(detector=None), in_stages | dict(detector=None), sources, self.annotations
-        )
-        return next(self.folder.glob(f"*-{key}"), self.folder / f"{name}-{key}") / f"seed{seed}"
+    def __init__(self, folder: Path, data: str | Path, study: str, device: str | None = None) -> None:
+        self.folder = folder
+        self.data = open_folder(data)
+        self.device = device
+        self.cache_dir = folder / f".mmrel_cache_{study}"
+        self.annotations = [annotations_digest(self.data.split(split)) for split in self.data.splits]
 
     def trained(self, name: str, cfg: Config, options: dict, seed: int) -> Path:
-        """The run's final.pth, after whatever training it still lacks."""
-        place = self.place(name, cfg, options, seed)
-        if not (place / "final.pth").is_file():
-            own = {"work_dir": str(place), "data": str(self.data.root), "resume": True, "randomness.seed": seed}
-            own["cache_dir"] = str(self.folder)
-            Experiment(cfg, options | own).train()
-            for path in (*place.rglob("epoch_*.pth"), *place.rglob("iter_*.pth")) if is_main_process() else ():
-                path.unlink()
-        return place / "final.pth"
+        """The run's final.pth, after whatever training it still lacks. If another study is training it, this waits."""
+        key = self._key(cfg, options)
+        with locked(self.folder / ".locks" / f"{key}-seed{seed}"):
+            place = next(self.folder.glob(f"*-{key}"), self.folder / f"{name}-{key}") / f"seed{seed}"
+            if not (place / FINAL).is_file():
+                self._train(cfg, options | {"randomness.seed": seed}, place)
+        return place / FINAL
+
+    def _key(self, cfg: Config, options: dict) -> str:
+        """A checkpoint counts by its state, and not by how its path is spelled."""
+        resolved = with_options(cfg, options | dict(work_dir="")).to_dict()
+        checkpoints = [file_state(resolved[key]) for key in ("detector", "load_from") if resolved.get(key)]
+        # These also overrule the stages' own settings, which `resolved` does not show.
+        overruling = {key: value for key, value in options.items() if not key.startswith("model.")}
+        no_path = dict(detector=None)
+        return digest(resolved | no_path, overruling | no_path, checkpoints, self.annotations)
+
+    def _train(self, cfg: Config, options: dict, place: Path) -> None:
+        run = dict(work_dir=str(place), data=str(self.data.root), cache_dir=str(self.cache_dir), resume=True)
+        if self.device:
+            run["device"] = self.device
+        Experiment(cfg, options | run).train()
+        if is_main_process():
+            for folder in [place, *place.iterdir()]:
+                for path in step_checkpoints(folder):
+                    path.unlink()
 
     def forget_detector_outputs(self) -> None:
-        """The runs share them."""
-        shutil.rmtree(self.folder / CACHE, ignore_errors=True)
+        """The study's runs share them."""
+        shutil.rmtree(self.cache_dir, ignore_errors=True)
 
     def remembered(self, key: tuple, compute: Callable[[], dict]) -> dict:
+        """`compute()`, or what it gave for the same `key` and data before."""
         path = self.folder / "scores" / f"{digest(key, self.annotations)}.json"
-        if path.is_file():
-            return json.loads(path.read_text())
-        values = compute()
-        if is_main_process():
-            with replacing(path) as partial:
-                partial.write_text(json.dumps(values))
-        barrier()
+        with locked(self.folder / ".locks" / path.stem):
+            if path.is_file():
+                return json.loads(path.read_text())
+            values = compute()
+            if is_main_process():
+                with replacing(path) as partial:
+                    partial.write_text(json.dumps(values))
+            barrier()
         return values
 
     def scored(self, final: Path, options: dict) -> dict:
         """The metrics, and the run's `parameters`, `train_seconds` and `test_seconds` an image."""
+        return self.remembered((file_state(final), options), lambda: _score(final, options))
 
-        def compute() -> dict:
-            with loaded_runner(final, options=options) as (runner, _):
-                metrics = runner.test()
-                parameters = sum(weight.numel() for weight in runner.detector.parameters())
-                pace = float(statistics.median(runner.message_hub.get_scalar("test/time").data[0]))
-            return metrics | dict(
-                parameters=parameters, train_seconds=_training_seconds(final.parent), test_seconds=pace
-            )
 
-        return self.remembered((file_state(final), options), compute)
+def _score(final: Path, options: dict) -> dict:
+    with loaded_runner(final, options=options) as runner:
+        metrics = runner.test()
+        step_times, _ = runner.message_hub.get_scalar("test/time").data
+        return metrics | dict(
+            parameters=sum(weight.numel() for weight in runner.detector.parameters()),
+            train_seconds=_training_seconds(final.parent),
+            test_seconds=float(statistics.median(step_times)),
+        )
 
 
 def _training_seconds(folder: Path) -> float:
     """Each stage's steps at its median pace, which an interruption does not distort."""
-    stages: dict[Path, list[dict]] = {}
+    logged_steps = defaultdict(list)  # By the stage's folder, which has a log for each start.
     for log in folder.rglob("vis_data/scalars.json"):
-        lines = log.read_text().split("\n")[:-1]  # An interruption may have cut the last one short.
-        stages.setdefault(log.parents[2], []).extend(row for row in map(json.loads, lines) if "loss" in row)
-    return sum(
-        statistics.median(row["time"] for row in rows) * max(row["iter"] for row in rows)
-        for rows in stages.values()
-        if rows
-    )
+        whole_lines = log.read_text().split("\n")[:-1]  # An interruption may have cut the last one short.
+        for row in map(json.loads, whole_lines):
+            if "loss" in row:
+                logged_steps[log.parents[2]].append(row)
+    total = 0.0
+    for rows in logged_steps.values():
+        total += statistics.median(row["time"] for row in rows) * max(row["iter"] for row in rows)
+    return total

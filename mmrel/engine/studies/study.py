@@ -1,6 +1,7 @@
 """A study's file: which configs to compare, and how."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from mmrel.engine.configs import load_config
@@ -33,27 +34,46 @@ class Study:
     options: dict
     detector: Path | None
 
+    def narrowed(
+        self, rows: Sequence[str] | None, seeds: Sequence[int] | None, metrics: Sequence[str] | None
+    ) -> "Study":
+        """With whichever of these are given in place of its own."""
+        if unknown := [name for name in rows or () if name not in self.rows]:
+            raise MMRelError(f"{self.name} has no row {unknown[0]!r}, only {', '.join(map(repr, self.rows))}.")
+        return replace(
+            self,
+            rows={name: self.rows[name] for name in rows or self.rows},
+            seeds=list(dict.fromkeys(seeds or self.seeds)),
+            metrics=list(metrics or self.metrics),
+        )
+
 
 def load_study(name: str | Path) -> Study:
     path = find_study(name)
     cfg = load_config(path).to_dict()
     if not isinstance(cfg.get("rows"), dict) or not cfg["rows"]:
         raise MMRelError(f'{path}: a study needs rows = {{"name": "config.py", ...}}.')
-
-    def located(config: str) -> Path:
-        return path.parent / config if (path.parent / config).is_file() else find_config(config)
-
-    def row(label: str, entry: object) -> Row:
-        entry = dict(config=entry) if isinstance(entry, str) else entry
-        if not isinstance(entry, dict) or set(entry) not in ({"config"}, {"config", "options"}, {"nms"}):
-            raise MMRelError(f"{path}: row {label!r} must be a config, dict(config=..., options=...) or dict(nms=...).")
-        return Row(nms=entry["nms"]) if "nms" in entry else Row(located(entry["config"]), entry.get("options", {}))
-
     return Study(
-        path.absolute().parent.name if path.stem == "study" else path.stem,
-        {str(label): row(label, entry) for label, entry in cfg["rows"].items()},
-        list(cfg.get("seeds", (0, 1, 2))),
-        list(cfg.get("metrics", BOX_METRICS)),
-        cfg.get("options", {}),
-        located(cfg["detector"]) if cfg.get("detector") else None,
+        name=path.absolute().parent.name if path.stem == "study" else path.stem,
+        rows={str(label): _row(entry, label, path) for label, entry in cfg["rows"].items()},
+        seeds=list(cfg.get("seeds", (0, 1, 2))),
+        metrics=list(cfg.get("metrics", BOX_METRICS)),
+        options=cfg.get("options", {}),
+        detector=_config_path(cfg["detector"], path) if cfg.get("detector") else None,
     )
+
+
+def _row(entry: object, label: str, study: Path) -> Row:
+    if isinstance(entry, str):
+        return Row(config=_config_path(entry, study))
+    if isinstance(entry, dict) and set(entry) == {"nms"}:
+        return Row(nms=entry["nms"])
+    if isinstance(entry, dict) and set(entry) - {"options"} == {"config"}:
+        return Row(config=_config_path(entry["config"], study), options=entry.get("options", {}))
+    raise MMRelError(f"{study}: row {label!r} must be a config, dict(config=..., options=...) or dict(nms=...).")
+
+
+def _config_path(config: str, study: Path) -> Path:
+    """A file beside the study's, or else any config."""
+    beside = study.parent / config
+    return beside if beside.is_file() else find_config(config)

@@ -1,6 +1,6 @@
 """Starts a model from a checkpoint whose classes and predicates may be others."""
 
-import copy
+from collections import defaultdict
 
 import torch
 from mmdet.registry import MODELS
@@ -9,12 +9,15 @@ from mmengine.runner import CheckpointLoader
 from torch import Tensor, nn
 
 from mmrel.compat.checkpoint_io import load_file
-from mmrel.engine.checkpoints.files import load_some, located, stored_classes
+from mmrel.engine.checkpoints.building import load_subset
+from mmrel.engine.checkpoints.files import checkpoint_path, stored_config
+from mmrel.engine.checkpoints.label_names import label_names
 from mmrel.engine.checkpoints.vocabulary import match_names
-from mmrel.engine.configs import set_label_counts
+from mmrel.engine.configs import with_label_counts
 from mmrel.errors import MMRelError
 from mmrel.models.detectors import STAGES
 
+_NEW = -1  # In place of an index into the checkpoint, for what it does not have.
 _YOLO_EXTRAS = 5  # Its box and objectness come before the classes. Elsewhere the background comes after them.
 
 
@@ -24,65 +27,106 @@ def start_from(source: str, model: nn.Module, model_cfg: ConfigDict, vocabulary:
     Returns:
         What the user should be told.
     """
-    checkpoint = CheckpointLoader.load_checkpoint(source, "cpu") if "://" in source else load_file(located(source))
-    stage = model_cfg.get("trains", "detector")
+    is_remote = "://" in source
+    checkpoint = CheckpointLoader.load_checkpoint(source, "cpu") if is_remote else load_file(checkpoint_path(source))
     stored, fresh = checkpoint.get("state_dict", checkpoint), model.state_dict()
-    parts = {name: name.split(".")[0] for name in stored}
-    if stage == "detector":
-        wanted = [name for name, part in parts.items() if part not in STAGES or name in fresh]
-    elif not (wanted := [name for name, part in parts.items() if part == stage]):
+    stage = model_cfg.get("trains", "detector")
+    weights = _weights_of_stage(stored, stage, fresh)
+    if not weights and stage != "detector":
         return [f"{source} has no {stage}, so that starts fresh."]
-    weights = {name: stored[name] for name in wanted}
 
-    notes, meta = [], checkpoint.get("meta", {}).get("dataset_meta", {})
-    known = dict(classes=stored_classes(checkpoint), predicates=list(meta.get("predicates") or ()))
-    names = {kind: list(vocabulary.get(kind) or ()) for kind in known}
-    places: dict[str, dict[int, Tensor]] = {}
-    for kind in (kind for kind in names if known[kind] and names[kind] and known[kind] != names[kind]):
-        rows = torch.tensor(match_names(names[kind], known[kind]))
-        rows, new = rows.where(rows < len(known[kind]), -1), int((rows == len(known[kind])).sum())
-        notes.append(f"{source}: carried over {len(rows) - new} {kind} by name; {new} start fresh.")
-        larger = _shapes(model_cfg, names | {kind: [*names[kind], ""]})
-        for key in weights.keys() & fresh.keys():
-            for axis, (size, grown) in enumerate(zip(fresh[key].shape, larger[key])):
-                if grown > size:
-                    places.setdefault(key, {})[axis] = _old_places(key, size, grown - size, rows, len(known[kind]))
-    for key, axes in places.items():
-        weights[key] = _carried(weights[key], fresh[key].cpu(), axes)
-    missing, unexpected = load_some(model, weights, stored, source)
-    missing = [name for name in missing if stage in ("detector", name.split(".")[0])]
-    if len(unexpected) == len(weights) or any(name.startswith("backbone.") for name in missing):
+    meta = checkpoint.get("meta", {})
+    old_names = dict(zip(("classes", "predicates"), label_names(meta, stored_config(meta))))
+    new_names = {kind: list(vocabulary.get(kind) or ()) for kind in old_names}
+    weights, notes = _relabelled(weights, fresh, model_cfg, old_names, new_names)
+
+    missing, unused = load_subset(model, weights, stored, source)
+    if stage != "detector":
+        missing = [name for name in missing if _part(name) == stage]
+    nothing_fits = len(unused) == len(weights)
+    if nothing_fits or any(_part(name) == "backbone" for name in missing):
         raise MMRelError(f"{source}: does not fit the config: it lacks {missing[0]}.")
-    lists = {"start fresh": missing, "are not used": unexpected}
-    return notes + [f"{source}: {len(keys)} weights {fate}, such as {keys[0]}." for fate, keys in lists.items() if keys]
+    if missing:
+        notes.append(f"{len(missing)} weights start fresh, such as {missing[0]}.")
+    if unused:
+        notes.append(f"{len(unused)} weights are not used, such as {unused[0]}.")
+    return [f"{source}: {note}" for note in notes]
+
+
+def _part(name: str) -> str:
+    return name.partition(".")[0]
+
+
+def _weights_of_stage(stored: dict[str, Tensor], stage: str, fresh: dict[str, Tensor]) -> dict[str, Tensor]:
+    if stage == "detector":  # With any part that is trained jointly.
+        return {name: value for name, value in stored.items() if _part(name) not in STAGES or name in fresh}
+    return {name: value for name, value in stored.items() if _part(name) == stage}
+
+
+def _relabelled(
+    weights: dict[str, Tensor], fresh: dict[str, Tensor], model_cfg: ConfigDict, old_names: dict, new_names: dict
+) -> tuple[dict[str, Tensor], list[str]]:
+    """`weights` with the rows of each class and predicate where `new_names` has it, and notes on that."""
+    notes = []
+    old_rows: dict[str, dict[int, Tensor]] = defaultdict(dict)  # For each weight and axis.
+    for kind, new in new_names.items():
+        old = old_names[kind]
+        if not old or not new or old == new:
+            continue
+        old_labels = torch.tensor(match_names(new, old))
+        old_labels[old_labels == len(old)] = _NEW
+        num_new = int((old_labels == _NEW).sum())
+        notes.append(f"carried over {len(new) - num_new} {kind} by name; {num_new} start fresh.")
+        # No config says which axes stand for labels, but they are those that grow with one more label.
+        grown_shapes = _shapes(model_cfg, new_names | {kind: [*new, ""]})
+        for name in weights.keys() & fresh.keys():
+            for axis, (size, grown_size) in enumerate(zip(fresh[name].shape, grown_shapes[name])):
+                if grown_size > size:
+                    old_rows[name][axis] = _old_rows(name, size, grown_size - size, old_labels, len(old))
+    carried = {name: _carry_rows(weights[name], fresh[name].cpu(), rows) for name, rows in old_rows.items()}
+    return weights | carried, notes
 
 
 def _shapes(model_cfg: ConfigDict, names: dict) -> dict[str, torch.Size]:
-    """No config says which axes stand for labels, but they are those that grow with one more label."""
-    set_label_counts(cfg := copy.deepcopy(model_cfg), names["classes"], names["predicates"])
     with torch.random.fork_rng([]):
-        return {key: value.shape for key, value in MODELS.build(cfg).state_dict().items()}
+        model = MODELS.build(with_label_counts(model_cfg, names["classes"], names["predicates"]))
+    return {name: value.shape for name, value in model.state_dict().items()}
 
 
-def _old_places(key: str, size: int, per_label: int, labels: Tensor, num_old: int) -> Tensor:
-    """[size]: where each row of an axis was in the checkpoint, or −1. `labels` says the same of each label."""
+def _old_rows(name: str, size: int, per_label: int, old_labels: Tensor, num_old: int) -> Tensor:
+    """Where each row of one axis of the weight `name` was in the checkpoint.
+
+    Args:
+        size: the axis's length.
+        per_label: how many of its rows each label has: 4 for a box, or one an anchor.
+        old_labels: [L], each label's index among the checkpoint's `num_old`, or `_NEW`.
+
+    Returns:
+        [size], with `_NEW` for the rows of new labels.
+    """
+    is_new = old_labels == _NEW
     copies = torch.arange(per_label)
-    if "fc_reg" in key:  # Class by class. Dense heads go anchor by anchor.
-        return torch.where(labels[:, None] < 0, -1, labels[:, None] * per_label + copies).flatten()
-    extras = torch.arange(size // per_label - len(labels))
+    if "fc_reg" in name:  # A RoI head's boxes go class by class.
+        rows = old_labels[:, None] * per_label + copies  # [L, per_label]
+        return rows.masked_fill(is_new[:, None], _NEW).flatten()
+    # All else goes anchor by anchor, and each anchor's block has the labels and perhaps other outputs.
+    extras = torch.arange(size // per_label - len(old_labels))
     if len(extras) == _YOLO_EXTRAS:
-        one = torch.cat([extras, torch.where(labels < 0, -1, labels + len(extras))])
+        block = torch.cat([extras, (old_labels + len(extras)).masked_fill(is_new, _NEW)])
     else:
-        one = torch.cat([labels, extras + num_old])
-    return torch.where(one < 0, -1, one + copies[:, None] * (num_old + len(extras))).flatten()
+        block = torch.cat([old_labels, extras + num_old])
+    rows = block + copies[:, None] * (num_old + len(extras))  # [per_label, L + extras]
+    return rows.masked_fill(block == _NEW, _NEW).flatten()
 
 
-def _carried(old: Tensor, fresh: Tensor, axes: dict[int, Tensor]) -> Tensor:
-    """`old` unchanged if it does not fit in some other way, which loading then reports."""
-    moved, found = old, torch.ones((), dtype=torch.bool)
-    for axis, places in axes.items():
-        if axis >= old.dim() or places.max() >= old.shape[axis]:
+def _carry_rows(old: Tensor, fresh: Tensor, old_rows: dict[int, Tensor]) -> Tensor:
+    """`fresh` with the rows that `old` has. Or `old` if it misfits in another way, which loading then reports."""
+    moved = old
+    is_carried = torch.ones((), dtype=torch.bool)
+    for axis, rows in old_rows.items():
+        if axis >= old.dim() or rows.max() >= old.shape[axis]:
             return old
-        moved = moved.index_select(axis, places.clamp(min=0))
-        found = found & (places >= 0).view(-1, *[1] * (old.dim() - axis - 1))
-    return torch.where(found, moved, fresh) if moved.shape == fresh.shape else old
+        moved = moved.index_select(axis, rows.clamp(min=0))
+        later_axes = [1] * (old.dim() - axis - 1)
+        is_carried = is_carried & (rows != _NEW).view(-1, *later_axes)
+    return torch.where(is_carried, moved, fresh) if moved.shape == fresh.shape else old

@@ -6,6 +6,7 @@ import torch
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
+from mmrel.engine.training.records import Record
 from mmrel.errors import MMRelError
 
 
@@ -24,8 +25,19 @@ class FiniteLossHook(Hook):
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
         """The last step's gradient may have done the damage, with no later loss to show it."""
-        if name := next((name for name, weight in checkpoint["state_dict"].items() if weight.isnan().any()), None):
-            raise MMRelError(f"{name} is not a number after step {runner.iter}. Lower optim_wrapper.optimizer.lr.")
+        for name, weight in checkpoint["state_dict"].items():
+            if weight.isnan().any():
+                raise MMRelError(f"{name} is not a number after step {runner.iter}. Lower optim_wrapper.optimizer.lr.")
+
+
+class RecordHook(Hook):
+    """Puts the stage's record into each checkpoint."""
+
+    def __init__(self, record: Record) -> None:
+        self.record = record
+
+    def before_save_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
+        checkpoint["meta"].update(self.record.as_meta())
 
 
 class TripletCountHook(Hook):

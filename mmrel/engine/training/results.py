@@ -1,44 +1,62 @@
 """What a finished stage leaves in its folder."""
 
-import copy
 import json
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from mmengine.config import Config
+from mmengine.logging import print_log
 
-from mmrel.engine.checkpoints.files import save_final, save_model
-from mmrel.engine.judging.comparison import LEARNED, OWN
+from mmrel.engine.checkpoints.files import save_model
+from mmrel.engine.checkpoints.literals import dump_literals
+from mmrel.engine.checkpoints.trained_model import without_parts
+from mmrel.engine.configs import replaced
+from mmrel.engine.judging.comparison import LEARNED
+from mmrel.engine.judging.handover import model_with_rival
 from mmrel.engine.judging.verdict import judge
-from mmrel.engine.training.runner import StageRunner
+from mmrel.engine.training.records import Record
+from mmrel.engine.training.work_folder import FINAL, REJECTED
 from mmrel.files import replacing
 
 
-def _write(path: Path, text: str) -> None:
-    with replacing(path) as partial:
-        partial.write_text(text, encoding="utf-8")
+class StageResults:
+    """Make it before the training: it refuses a config that cannot be stored."""
 
+    def __init__(self, folder: Path, cfg: Config, record: Record) -> None:
+        dump_literals(cfg.to_dict())
+        self.folder = folder
+        self.cfg = cfg
+        self.record = record
 
-def save_results(runner: StageRunner, weights: dict, cfg: Config, metrics: dict, folder: Path) -> None:
-    _write(folder / "metrics.json", json.dumps(metrics, indent=2) + "\n")
-    save_final(weights, cfg, runner.train_dataloader.dataset.metainfo, folder)
+    def save(self, weights: dict, vocabulary: Mapping, metrics: dict, cfg: Config | None = None) -> None:
+        """final.pth comes last, since it marks a finished stage."""
+        cfg = cfg or self.cfg
+        self._write("metrics.json", json.dumps(metrics, indent=2) + "\n")
+        self._write("config.py", dump_literals(cfg.to_dict()))
+        save_model(weights, cfg, vocabulary, self.folder / FINAL, self.record.as_meta())
 
+    def save_winner(self, detector: Any, dataset: Any, notes: Sequence[str]) -> None:
+        """Compares learned NMS with its rivals on `dataset`, and gives final.pth the post-processing that wins."""
+        print_log(f"Comparing learned NMS with NMS and Soft-NMS on {len(dataset)} images.", "current")
+        verdict = judge(detector, dataset)
+        chosen = LEARNED if self.cfg.get("keep_if_worse") else verdict.winner
+        if getattr(dataset, "held_out", None):
+            notes = [*notes, "There was no validation split, so every fifth training image was held out."]
+        self._write("comparison.md", verdict.report(chosen) + "".join(f"{note}\n" for note in notes))
+        self._write("comparison.json", json.dumps(verdict.rows, indent=2) + "\n")
 
-def save_with_verdict(runner: StageRunner, cfg: Config, folder: Path, notes: list[str]) -> None:
-    """Learned NMS goes into final.pth only if it beats the detector's own NMS on the validation images."""
-    dataset = runner.val_dataloader.dataset
-    runner.logger.info(f"Comparing learned NMS with NMS and Soft-NMS on {len(dataset)} images.")
-    if getattr(dataset, "held_out", None):
-        notes = [*notes, "There was no validation split, so every fifth training image was held out."]
-    verdict = judge(runner.detector, dataset)
-    kept, weights = verdict.gain > 0 or cfg.get("keep_if_worse", False), runner.detector.state_dict()
-    _write(folder / "comparison.md", verdict.report(kept) + "".join(f"{note}\n" for note in notes))
-    _write(folder / "comparison.json", json.dumps(verdict.rows, indent=2) + "\n")
-    if not kept:
-        save_model(weights, cfg, dataset.metainfo, folder / "rejected.pth")
-        cfg = copy.deepcopy(cfg)
-        cfg.model.update(post_processor=None, trains="detector")
-        cfg.learned_nms_rejected = True
-        for name in [name for name in weights if name.startswith("post_processor.")]:
-            del weights[name]
-    metrics = {key: value for key, value in verdict.rows[LEARNED if kept else OWN].items() if key.startswith("coco/")}
-    save_results(runner, weights, cfg, metrics, folder)
+        metrics = {key: value for key, value in verdict.rows[chosen].items() if key.startswith("coco/")}
+        weights = detector.state_dict()
+        if chosen == LEARNED:
+            self.save(weights, dataset.metainfo, metrics)
+            (self.folder / REJECTED).unlink(missing_ok=True)  # From before the run was resumed for longer.
+            return
+        save_model(weights, self.cfg, dataset.metainfo, self.folder / REJECTED)
+        model = model_with_rival(self.cfg.model, chosen, detector)
+        cfg = replaced(self.cfg, model=model, learned_nms_rejected=True)
+        self.save(without_parts(weights, "post_processor"), dataset.metainfo, metrics, cfg)
+
+    def _write(self, name: str, text: str) -> None:
+        with replacing(self.folder / name) as partial:
+            partial.write_text(text, encoding="utf-8")

@@ -1,72 +1,23 @@
-"""The runner of one stage."""
+"""The runner that trains one stage."""
 
-import itertools
-import logging
+import warnings
 from pathlib import Path
 
 import torch
-from mmengine.config import Config
-from mmengine.device import get_device
-from mmengine.dist import is_main_process, master_only
-from mmengine.logging import MMLogger
-from mmengine.model import is_model_wrapper
-from mmengine.runner import CheckpointLoader
-from torch import nn
+from mmengine.dist import master_only
+from mmengine.runner import CheckpointLoader, EpochBasedTrainLoop
 
-from mmrel.compat.runner import PortableRunner
-from mmrel.engine.checkpoints.files import load_weights
-from mmrel.engine.checkpoints.literals import dump_literals
+from mmrel.engine.checkpoints.building import load_weights
+from mmrel.engine.runner import QuietRunner
 from mmrel.engine.training.fine_tuning import start_from
 from mmrel.errors import MMRelError
 from mmrel.files import replacing
-from mmrel.models.detectors.precision import low_precision
-
-# mmengine warns of its own use of its own deprecated classes, and repeats the run's name.
-_NOISE = (
-    '"FileClient" will be',
-    '"HardDiskBackend" is',
-    "Exp name:",
-    "Loads checkpoint by",
-    "paramwise_options",
-    "The prefix is not set",
-)
-_RUNNER_NUMBERS = itertools.count(1)
 
 
-class StageRunner(PortableRunner):
-    """mmengine's runner, less the hundreds of lines that it prints before the first step."""
+class StageRunner(QuietRunner):
+    """Writes checkpoints whole, loads them strictly, and can resume into a longer schedule."""
 
     _has_loaded: bool
-
-    @classmethod
-    def from_cfg(cls, cfg: Config) -> "StageRunner":
-        dtype = low_precision(get_device()) if cfg.model.get("amp") else torch.float32
-        if dtype == torch.float16 and cfg.get("optim_wrapper"):  # Unlike bfloat16, it needs loss scaling.
-            cfg.optim_wrapper.update(type="AmpOptimWrapper", loss_scale="dynamic")
-        # mmengine keeps loggers and visualisers by name, and would hand this runner those of an earlier one.
-        cfg.experiment_name = f"{cfg.get('experiment_name') or cfg.model.trains}_{next(_RUNNER_NUMBERS)}"
-        if cfg.get("visualizer"):
-            cfg.visualizer.name = cfg.experiment_name
-        runner = super().from_cfg(cfg)
-        for handler in runner.logger.handlers:
-            handler.setLevel(runner.wanted_level if is_main_process() else logging.ERROR)
-        if dtype is None:
-            runner.logger.info("This processor has no bfloat16, so --amp computes in float32.")
-        return runner
-
-    def build_logger(self, log_level: int | str = "INFO", log_file: str | None = None, **kwargs: object) -> MMLogger:
-        self.wanted_level = log_level
-        logger = super().build_logger("WARNING", log_file, **kwargs)
-        logger.addFilter(lambda record: not str(record.msg).startswith(_NOISE))
-        return logger
-
-    def _log_env(self, env_cfg: dict) -> None:
-        """Nothing: the config and the seed are in the work folder."""
-
-    @master_only
-    def dump_config(self) -> None:
-        cfg = self.cfg.to_dict() | dict(randomness=self._randomness_cfg | dict(seed=self.seed))
-        Path(self.log_dir, "config.py").write_text(dump_literals(cfg), encoding="utf-8")
 
     @master_only
     def save_checkpoint(self, out_dir: str, filename: str, *args: object, **kwargs: object) -> None:
@@ -76,24 +27,14 @@ class StageRunner(PortableRunner):
         with replacing(Path(out_dir, filename), durable=True) as partial:
             super().save_checkpoint(str(partial.parent), partial.name, *args, **kwargs)
 
-    def load_checkpoint(self, filename: str, map_location: object = "cpu") -> dict:
-        """For resuming, where mmengine would only warn of other labels or weights."""
-        checkpoint = CheckpointLoader.load_checkpoint(filename, map_location)
-        meta, names = checkpoint.get("meta", {}), self.train_dataloader.dataset.metainfo
-        if not {"epoch", "iter"} <= meta.keys():
-            raise MMRelError(f"{filename}: is not from the middle of a run. To train on from it, use --load-from.")
-        meta.pop("config", None)  # `resume` would run it as Python.
-        for kind in ("classes", "predicates"):
-            if list(meta.get("dataset_meta", {}).get(kind) or ()) != list(names.get(kind) or ()):
-                raise MMRelError(f"{filename}: the data now has other {kind}, or another order. Use --load-from.")
-        notes = checkpoint["message_hub"]["runtime_info"]
-        for key in [key for key in notes if key.startswith("best_ckpt")]:  # The hook deletes the file that it names.
-            notes[key] = str(Path(self.work_dir, Path(notes[key]).name).with_suffix(".pth"))
-        self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
-        load_weights(self.detector, checkpoint["state_dict"], filename)
-        return checkpoint
+    def weights_to_keep(self) -> dict[str, torch.Tensor]:
+        """As a checkpoint would hold them: `EMAHook` swaps its averages in."""
+        checkpoint = dict(state_dict=self.detector.state_dict(), meta={})
+        self.call_hook("before_save_checkpoint", checkpoint=checkpoint)
+        return checkpoint["state_dict"]
 
     def load_or_resume(self) -> None:
+        """Without `resume`, `load_from` is a model to fine-tune."""
         if self._resume or self._has_loaded or not self._load_from:
             return super().load_or_resume()
         for note in start_from(self._load_from, self.detector, self.cfg.model, self.train_dataloader.dataset.metainfo):
@@ -101,12 +42,57 @@ class StageRunner(PortableRunner):
         self.call_hook("after_load_checkpoint", checkpoint=dict(state_dict=self.detector.state_dict(), meta={}))
         self._has_loaded = True
 
-    @property
-    def detector(self) -> nn.Module:
-        return self.model.module if is_model_wrapper(self.model) else self.model
+    def load_checkpoint(self, filename: str, map_location: object = "cpu") -> dict:
+        """Called by mmengine's `resume`, which restores the optimiser and the schedulers from what this returns."""
+        checkpoint = CheckpointLoader.load_checkpoint(filename, "cpu")  # mmengine's choice ignores `device`.
+        self._check_resumable(checkpoint.get("meta", {}), filename)
+        checkpoint["meta"].pop("config", None)  # `resume` would run it as Python.
+        run_info = checkpoint["message_hub"]["runtime_info"]
+        for key, path in run_info.items():
+            if key.startswith("best_ckpt"):  # The hook deletes the file that it names, and the folder may have moved.
+                run_info[key] = str(Path(self.work_dir, Path(path).name).with_suffix(".pth"))
+        self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
+        load_weights(self.detector, checkpoint["state_dict"], filename)
+        if run_info.get("max_iters") != self.max_iters:
+            return self._on_new_schedule(checkpoint)
+        return checkpoint
 
-    def weights_to_keep(self) -> dict[str, torch.Tensor]:
-        """As a checkpoint would hold them: `EMAHook` swaps its averages in."""
-        checkpoint = dict(state_dict=self.detector.state_dict(), meta={})
-        self.call_hook("before_save_checkpoint", checkpoint=checkpoint)
-        return checkpoint["state_dict"]
+    def _check_resumable(self, meta: dict, filename: str) -> None:
+        """mmengine would only warn of other labels."""
+        if not {"epoch", "iter"} <= meta.keys():
+            raise MMRelError(f"{filename}: is not from the middle of a run. To train on from it, use --load-from.")
+        stored, current = meta.get("dataset_meta", {}), self.train_dataloader.dataset.metainfo
+        for kind in ("classes", "predicates"):
+            if list(stored.get(kind) or ()) != list(current.get(kind) or ()):
+                raise MMRelError(f"{filename}: the data now has other {kind}, or another order. Use --load-from.")
+
+    def _on_new_schedule(self, checkpoint: dict) -> dict:
+        """`checkpoint` with the learning rate that it would have if the run had been this long from the start.
+
+        The stored schedulers end where the run was to end: past that, a cosine stays at zero.
+        """
+        epoch, step = checkpoint["meta"]["epoch"], checkpoint["meta"]["iter"]
+        if isinstance(self.train_loop, EpochBasedTrainLoop):
+            step = epoch * len(self.train_dataloader)  # With more processes, an epoch has fewer steps.
+        self._advance_schedulers(step)
+        result = {key: value for key, value in checkpoint.items() if key != "param_schedulers"}
+        result["meta"] = checkpoint["meta"] | dict(iter=step)
+        if "optimizer" in checkpoint:
+            scheduled = self.optim_wrapper.state_dict()
+            rates = {key: scheduled[key] for key in ("param_groups", "base_param_settings") if key in scheduled}
+            result["optimizer"] = checkpoint["optimizer"] | rates
+        return result
+
+    def _advance_schedulers(self, num_steps: int) -> None:
+        """One step at a time, since each of mmengine's schedulers changes the rate that the others left."""
+        schedulers = self.param_schedulers or []
+        by_step = [scheduler for scheduler in schedulers if not scheduler.by_epoch]
+        by_epoch = [scheduler for scheduler in schedulers if scheduler.by_epoch]
+        has_epochs = isinstance(self.train_loop, EpochBasedTrainLoop)
+        epoch_length = len(self.train_dataloader)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", r"Detected call of `scheduler.step\(\)` before")
+            for step in range(1, num_steps + 1):
+                ends_epoch = has_epochs and step % epoch_length == 0
+                for scheduler in by_step + by_epoch if ends_epoch else by_step:
+                    scheduler.step()

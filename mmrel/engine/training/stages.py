@@ -1,31 +1,49 @@
-"""Makes the config of one training stage."""
+"""Resolves the config of one training stage."""
 
 import copy
 import sys
 
 from mmengine.config import Config, ConfigDict
 
-from mmrel.engine.checkpoints.files import TrainedModel
+from mmrel.datasets.flip_settings import set_flips
+from mmrel.engine.checkpoints.trained_model import TrainedModel
 from mmrel.engine.configs import (
-    frozen_pipeline,
-    innermost_dataset,
-    set_data,
-    set_image_scale,
-    set_label_counts,
-    set_task,
-    wrapped,
+    NO_VALIDATION,
+    RELATION_STAGES,
+    as_list,
+    as_relation_detector,
+    replaced,
+    with_data,
+    with_image_scale,
+    with_label_counts,
+    with_options,
+    with_pipelines,
+    with_task,
 )
 from mmrel.errors import MMRelError
 from mmrel.formats.folder import open_folder
 from mmrel.models.detectors import STAGES
 
-RELATION_STAGES = ("pair_filter", "relation_head")
+# These say how one run was started, and a checkpoint does not keep them.
+_RUN_KEYS = (
+    "work_dir",
+    "resume",
+    "resume_from",
+    "load_from",
+    "launcher",
+    "device",
+    "detector",
+    "detector_config",
+    "stage",
+    "cache_dir",
+)
+_RUN_KEYS_OF_MODEL = ("amp",)
 
 
 def stages_of(cfg: Config) -> list[str]:
     """The config's stages in order: those it lists in `stages`, less parts that it has switched off."""
     listed = cfg.get("stages") or {"detector": {}}
-    if unknown := listed.keys() - {*STAGES, "_delete_"}:  # mmengine leaves that key where the base had no stages.
+    if unknown := listed.keys() - STAGES:
         raise MMRelError(f"The config has a stage {unknown.pop()!r}. Stages are {', '.join(STAGES)}.")
     return [stage for stage in STAGES if stage in listed and (stage == "detector" or cfg.model.get(stage))]
 
@@ -35,57 +53,100 @@ def untrained_parts(stage: str) -> tuple[str, ...]:
     return STAGES[STAGES.index(stage) :]
 
 
-def stage_config(base: Config, stage: str, earlier: TrainedModel | None, options: dict) -> Config:
+def stage_config(run: Config, stage: str, frozen: TrainedModel | None, options: dict) -> Config:
     """A config that mmengine's runner can train as it stands.
 
     Args:
-        earlier: the frozen model that `stage` builds on.
+        run: the config of all stages.
+        frozen: the model that `stage` builds on.
         options: `--cfg-options`, which overrule the stage's own settings.
     """
-    cfg = copy.deepcopy(base)
-    stages = stages_of(cfg)
-    settings = (cfg.pop("stages", None) or {}).get(stage) or {}
-    if earlier is not None:
-        _build_on(cfg, stage, earlier)
-    cfg.merge_from_dict(settings)
-    cfg.merge_from_dict({key: value for key, value in options.items() if not key.startswith("stages")})
-    cfg.model = wrapped(cfg.model)
-    cfg.model.trains = stage
-    for part in untrained_parts(stage)[1:]:
-        if part in stages or part in RELATION_STAGES or stage != "detector":
-            cfg.model.pop(part, None)
-    set_image_scale(cfg)
-    imports = (cfg.get("custom_imports") or {}).get("imports", [])
-    imports = [imports] if isinstance(imports, str) else imports
-    cfg.custom_imports = dict(imports=list(dict.fromkeys(["mmrel.components", *imports])))
-    cfg.runner_type, cfg.stages = "Experiment", {stage: {}}
+    own_settings = (run.get("stages") or {}).get(stage) or {}
+    overruling = {key: value for key, value in options.items() if not key.startswith("stages")}
 
+    cfg = run if frozen is None else _on_frozen_model(run, stage, frozen)
+    cfg = with_options(cfg, own_settings)
+    cfg = with_options(cfg, overruling)
+    cfg = _for_one_stage(cfg, stage, stages_of(run))
+    cfg = with_image_scale(cfg)
+    cfg = _with_validation(cfg, stage)
+    classes = None
+    if cfg.get("data"):
+        classes, predicates = _label_names(cfg.data, stage, frozen)
+        cfg = replaced(cfg, model=with_label_counts(cfg.model, classes, predicates))
+        cfg = with_data(cfg, classes, predicates, needs_val=stage == "post_processor")
+    cfg = _with_flips(cfg, classes)
+    return with_task(cfg, "val")
+
+
+def config_to_store(cfg: Config) -> Config:
+    """What a stage's final.pth and config.py keep of its config."""
+    settings = {key: value for key, value in cfg.to_dict().items() if key not in _RUN_KEYS}
+    settings["model"] = {key: value for key, value in settings["model"].items() if key not in _RUN_KEYS_OF_MODEL}
+    return Config(settings)
+
+
+def _on_frozen_model(run: Config, stage: str, frozen: TrainedModel) -> Config:
+    """The frozen model and its view of the images, with the config's own part on top."""
+    model = {key: value for key, value in frozen.model.items() if key not in untrained_parts(stage)}
+    model |= {key: run.model[key] for key in (stage, "pairing", "amp") if key in run.model}
+    cfg = replaced(run, model=model, image_scale=None)
+    if frozen.learned_nms_rejected and stage in RELATION_STAGES:
+        cfg = replaced(cfg, learned_nms_rejected=True)
+    train_pipeline = _training_pipeline(frozen.pipeline, with_relations=stage in RELATION_STAGES)
+    return with_pipelines(cfg, train=train_pipeline, val=frozen.pipeline, test=frozen.pipeline)
+
+
+def _training_pipeline(test_pipeline: list[dict], with_relations: bool) -> list[dict]:
+    """For learning from a frozen detector: the images as it sees them at test time."""
+    load_image, *others = test_pipeline
+    transforms = [step for step in others if step["type"] not in ("LoadAnnotations", "PackDetInputs")]
+    load_boxes = dict(type="LoadAnnotations", with_bbox=True)
+    if with_relations:
+        return [load_image, load_boxes, dict(type="LoadRelations"), *transforms, dict(type="PackRelationInputs")]
+    return [load_image, load_boxes, *transforms, dict(type="PackDetInputs")]
+
+
+def _for_one_stage(cfg: Config, stage: str, stages: list[str]) -> Config:
+    """Without the later stages, and complete enough for mmdet's own tools to run it."""
+    imports = ["mmrel.components", *as_list((cfg.get("custom_imports") or {}).get("imports"))]
+    return replaced(
+        cfg,
+        model=_stage_model(cfg.model, stage, stages),
+        stages={stage: {}},
+        runner_type="Experiment",
+        custom_imports=dict(imports=list(dict.fromkeys(imports))),
+        # A batch without boxes or pairs leaves some layers unused.
+        find_unused_parameters=cfg.get("find_unused_parameters", True),
+    )
+
+
+def _stage_model(model: ConfigDict, stage: str, stages: list[str]) -> dict:
+    later_parts = set(untrained_parts(stage)[1:])
+    if "post_processor" not in stages:  # Without a stage of its own, it is trained with the detector.
+        later_parts.discard("post_processor")
+    kept = {key: value for key, value in as_relation_detector(model).items() if key not in later_parts}
+    return kept | dict(trains=stage)
+
+
+def _with_validation(cfg: Config, stage: str) -> Config:
+    if stage == "pair_filter":  # It changes no prediction until there is a head.
+        return replaced(cfg, **NO_VALIDATION)
     if stage == "post_processor":  # It is validated once, at the end, beside its rivals.
         if not cfg.get("val_dataloader"):
             raise MMRelError("Learned NMS is compared with NMS on validation images, so it needs a val_dataloader.")
-        cfg.train_cfg.val_begin = sys.maxsize
-    if cfg.get("data"):
-        folder = open_folder(cfg.data)
-        classes = earlier.classes if earlier else folder.classes
-        predicates = folder.predicates if stage in RELATION_STAGES else []
-        set_label_counts(cfg.model, classes, predicates)
-        set_data(cfg, classes, predicates, needs_val=stage == "post_processor")
-    if stage == "pair_filter":  # It changes no prediction until there is a head.
-        cfg.val_dataloader = cfg.val_evaluator = cfg.val_cfg = None
-    set_task(cfg, "val")
-    cfg.setdefault("find_unused_parameters", True)  # A batch without boxes or pairs leaves some layers unused.
+        return with_options(cfg, {"train_cfg.val_begin": sys.maxsize})
     return cfg
 
 
-def _build_on(cfg: Config, stage: str, earlier: TrainedModel) -> None:
-    own, cfg.model = cfg.model, ConfigDict(copy.deepcopy(earlier.model))
-    for part in untrained_parts(stage):
-        cfg.model.pop(part, None)
-    cfg.model.update({key: own[key] for key in (stage, "pairing", "amp") if key in own})
-    cfg.pop("image_scale", None)
-    flip_prob = 0 if cfg.get("candidates") else cfg.get("flip_prob", 0.5)
-    pipeline = frozen_pipeline(earlier.pipeline, stage in RELATION_STAGES, flip_prob)
-    innermost_dataset(cfg.train_dataloader).pipeline = pipeline
-    for loader in ("val_dataloader", "test_dataloader"):
-        if cfg.get(loader):
-            innermost_dataset(cfg[loader]).pipeline = copy.deepcopy(earlier.pipeline)
+def _label_names(data: str, stage: str, frozen: TrainedModel | None) -> tuple[list[str], list[str]]:
+    """The stage's classes and predicates."""
+    folder = open_folder(data)
+    classes = frozen.classes if frozen else folder.classes
+    return classes, folder.predicates if stage in RELATION_STAGES else []
+
+
+def _with_flips(cfg: Config, classes: list[str] | None) -> Config:
+    result = copy.deepcopy(cfg)
+    set_flips(result, classes)
+    return result

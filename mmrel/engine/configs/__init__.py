@@ -1,0 +1,28 @@
+"""Loading configs, and fitting them to a run. Each function returns a new value and leaves its arguments alone."""
+
+from mmrel.compat.config_tree import nested_dicts
+from mmrel.engine.configs.data import NO_VALIDATION, innermost_dataset, with_data, with_pipelines, with_task
+from mmrel.engine.configs.image_scale import with_image_scale
+from mmrel.engine.configs.loading import as_list, dotted, load_config, replaced, with_options
+from mmrel.engine.configs.models import (
+    RELATION_STAGES,
+    as_relation_detector,
+    box_test_cfg,
+    with_detection_cap,
+    with_label_counts,
+)
+
+# FORMER NAMES
+wrapped = as_relation_detector
+
+
+def set_label_counts(model: dict, classes: list, predicates: list) -> None:
+    model.update(with_label_counts(model, classes, predicates))
+
+
+def raise_caps(model: dict, cap: int) -> None:
+    model.update(with_detection_cap(model, cap))
+
+
+def set_image_scale(cfg) -> None:  # type: ignore[no-untyped-def]
+    cfg.merge_from_dict(with_image_scale(cfg).to_dict())

@@ -1,0 +1,76 @@
+"""Trains one stage, from its resolved config to its results."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from mmengine.config import Config
+from mmengine.dist import barrier, get_world_size, is_main_process
+
+from mmrel.datasets.flip_log import describe_flips
+from mmrel.engine.checkpoints.building import load_weights
+from mmrel.engine.checkpoints.trained_model import TrainedModel
+from mmrel.engine.configs import RELATION_STAGES, replaced
+from mmrel.engine.training.given_candidates import check_candidates
+from mmrel.engine.training.hooks import FiniteLossHook, LastMetricsHook, RecordHook, TripletCountHook
+from mmrel.engine.training.records import Record
+from mmrel.engine.training.results import StageResults
+from mmrel.engine.training.runner import StageRunner
+from mmrel.engine.training.stages import config_to_store, untrained_parts
+from mmrel.engine.training.work_folder import CACHE
+from mmrel.models.candidates.given import GivenCandidates
+from mmrel.models.detectors.output_cache import OutputCache, fingerprint
+
+
+def train_stage(
+    cfg: Config, folder: Path, frozen: TrainedModel | None, record: Record, checkpoint: str | None, notes: Sequence[str]
+) -> None:
+    """
+    Args:
+        frozen: the model that the stage builds on.
+        checkpoint: the one to go on from, if any.
+        notes: for the log.
+    """
+    stage = cfg.model.trains
+    results = StageResults(folder, config_to_store(cfg), record)
+    warnings = check_candidates(cfg) if cfg.get("candidates") else []
+    start = dict(resume=True, load_from=checkpoint) if checkpoint else dict(resume=False)
+    runner = StageRunner.from_cfg(replaced(cfg, work_dir=str(folder), **start))
+
+    for warning in warnings:
+        runner.logger.warning(warning)
+    runner.logger.info(f"Training the {stage.replace('_', ' ')} in {folder}, with seed {runner.seed}.")
+    for note in [*notes, describe_flips(runner.train_dataloader.dataset)]:
+        runner.logger.info(note)
+    if frozen is not None:
+        _freeze(runner, frozen, stage, Path(cfg.get("cache_dir") or cfg.work_dir) / CACHE)
+    last_metrics = LastMetricsHook()
+    runner.register_hook(last_metrics)
+    runner.register_hook(FiniteLossHook())
+    runner.register_hook(RecordHook(record))
+    if stage == "relation_head":
+        runner.register_hook(TripletCountHook())
+    runner.train()
+
+    if stage == "post_processor":
+        if is_main_process():
+            results.save_winner(runner.detector, runner.val_dataloader.dataset, warnings)
+    else:
+        if cfg.get("val_cfg") is not None and last_metrics.values is None:  # Resumed after the last epoch.
+            runner.val_loop.run()
+        if is_main_process():
+            results.save(runner.weights_to_keep(), runner.train_dataloader.dataset.metainfo, last_metrics.values or {})
+    barrier()
+
+
+def _freeze(runner: StageRunner, frozen: TrainedModel, stage: str, cache: Path) -> None:
+    detector = runner.detector
+    load_weights(detector, frozen.weights, frozen.source, fresh=untrained_parts(stage))
+    frozen.check_classes(runner.train_dataloader.dataset)
+    if isinstance(detector, GivenCandidates):
+        return
+    detector.frozen.zooms = runner.cfg.get("zooms") or detector.frozen.zooms
+    unused = (*untrained_parts(stage), *RELATION_STAGES)  # None of their weights changes the detections.
+    settings = {k: v for k, v in runner.cfg.model.to_dict().items() if k not in (*RELATION_STAGES, "trains")}
+    weights = [value for name, value in detector.state_dict().items() if not name.startswith(unused)]
+    max_bytes = runner.cfg.get("cache_gb", 8) * 1e9 / get_world_size()
+    detector.frozen.cache = OutputCache(cache, fingerprint(repr(settings), weights), max_bytes)
