@@ -94,7 +94,7 @@ class _Writer:
             for graph in graphs:
                 picture = draw_on_image(graph.rgb, graph.scene, graph.classes, graph.predicates).image
                 if graph.frame == 0:
-                    video.open(str(video_path), cv2.VideoWriter.fourcc(*"mp4v"), source.fps, picture.size)  # type: ignore[call-overload]
+                    video.open(str(video_path), cv2.VideoWriter.fourcc(*"mp4v"), source.fps, picture.size)  # type: ignore[arg-type]
                 if not video.isOpened():
                     raise MMRelError(f"{video_path}: OpenCV cannot write this video.")
                 video.write(np.ascontiguousarray(np.asarray(picture)[..., ::-1]))

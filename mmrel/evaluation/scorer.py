@@ -63,7 +63,7 @@ class Scorer:
         return Scored(truth, predicted.keep_relations(np.zeros(0, dtype=int)), model, baseline)
 
     def metrics(self, images: Sequence[Scored], each_class: bool, each_predicate: bool) -> dict[str, float]:
-        metrics = {}
+        metrics: dict[str, float] = {}
         if not self.task.given:
             truths, found = [image.truth for image in images], [image.boxes for image in images]
             metrics |= box_metrics(truths, found, self.classes, each_class)
@@ -77,7 +77,8 @@ class Scorer:
         if self.trained is not None:
             novel = [unseen(image.truth, self.classes, self.predicates, self.trained) for image in images]
 
-        metrics, counted = {}, {}
+        metrics: dict[str, float] = {}
+        counted: dict[str, float] = {}
         for prefix, k in self.limits.items():
             matches = [image.model[k] for image in images]
             metrics |= recalls(matches, self.task, novel=None if prefix else novel, predicates=names, prefix=prefix)
