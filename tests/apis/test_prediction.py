@@ -12,9 +12,9 @@ from PIL import Image
 from mmrel.apis import SceneGraphs, predict, scene_graphs
 from mmrel.cli.main import main
 from mmrel.engine.checkpoints import hub as detr
+from mmrel.engine.checkpoints.building import build_model
 from mmrel.engine.checkpoints.files import SHIPPED_MODEL, open_checkpoint
 from mmrel.engine.checkpoints.vocabulary import match_names, spatial_predicates
-from mmrel.engine.testing.scoring import built_model
 from mmrel.errors import MMRelError
 from mmrel.formats.annotations import Annotations, Scene
 from mmrel.formats.coco import read_coco, write_coco
@@ -226,7 +226,7 @@ def test_the_imported_detr_equals_transformers_on_real_photos(real_data, tmp_pat
         (detr.DEFAULT_DETECTOR, tmp_path), open_folder(real_data / "coco_people").split("val").scenes
     ):
         ours, inputs = (
-            built_model(open_checkpoint(source)),
+            build_model(open_checkpoint(source)),
             prepare(Image.open(scene.path).convert("RGB"), return_tensors="pt"),
         )
         sample, shape = sample_of([]), (scene.height, scene.width)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from mmrel.engine.configs import load_config, raise_caps
+from mmrel.engine.configs import load_config, with_detection_cap
 from mmrel.evaluation.boxes import box_metrics, hits
 from mmrel.formats.annotations import Annotations, Scene
 from mmrel.formats.coco import coco_document
@@ -48,8 +48,8 @@ def test_perfect_boxes_score_1_however_many(count, cap):
 
 def test_a_detectors_caps_rise_only_for_crowded_data():
     model = load_config("relation-rcnn_r18_small").model
-    raise_caps(model, 100)
+    model = with_detection_cap(model, 100)
     assert model == load_config("relation-rcnn_r18_small").model
-    raise_caps(model, 500)
+    model = with_detection_cap(model, 500)
     parts = model.test_cfg.rcnn, model.post_processor, model.test_cfg.rpn, model.train_cfg.rpn_proposal
     assert [part["max_per_img"] for part in parts] == [500, 500, 1000, 1000]
