@@ -1,6 +1,5 @@
-"""index.html: a page for looking through results and correcting them, which needs no server."""
+"""index.html: a page for looking through results, which needs no server."""
 
-import hashlib
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -9,29 +8,17 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from mmrel.errors import MMRelError
 from mmrel.evaluation.protocols import SCORE_THR, Task
 from mmrel.evaluation.triplets import match, ranked
 from mmrel.files import replacing
 from mmrel.formats.annotations import Scene
 
 PREVIEWS = "previews"
-_PAGE = Path(__file__).with_name("page")
-_MARK = '<meta name="generator" content="mmrel">'
+PAGE = Path(__file__).with_name("page")
+_STYLES = ("shared.css", "viewer.css")
+_SCRIPTS = ("dom.js", "boxes.js", "viewport.js", "marks.js", "picture.js", "graph.js", "results.js", "viewer.js")
 _PREVIEW_SIDE = 1400
 _LEAST_SCORE = 0.05  # After a test. Most of a model's thousand triplets an image lie far below.
-
-
-def claim_folder(out: Path, names: Sequence[str] = ()) -> None:
-    """Earlier results may be replaced, but no one else's files. From here on the folder has a report."""
-    page = out / "index.html"
-    if page.is_file():
-        with page.open("rb") as file:
-            if _MARK.encode() in file.read(500):
-                return
-    if foreign := [name for name in (page.name, PREVIEWS, *names) if (out / name).exists()]:
-        raise MMRelError(f"{out / foreign[0]}: is not from mmrel, and could be overwritten. Choose another --out.")
-    write_report(out, [], [], [])
 
 
 def write_preview(out: Path, number: int, rgb: np.ndarray) -> None:
@@ -45,20 +32,28 @@ def write_preview(out: Path, number: int, rgb: np.ndarray) -> None:
 def report_entry(scene: Scene) -> dict:
     """A box is x1, y1, x2, y2, label and score. A triplet is subject, predicate, object and score."""
     boxes, triplets = scene.rounded_rows()
-    return dict(name=scene.name, size=[int(scene.width), int(scene.height)]) | dict(
-        boxes=[[*box, label, score] for box, label, score in boxes], triplets=[[*row, score] for row, score in triplets]
+    return dict(
+        name=scene.name,
+        size=[int(scene.width), int(scene.height)],
+        boxes=[[*box, label, score] for box, label, score in boxes],
+        triplets=[[*row, score] for row, score in triplets],
     )
 
 
 def judged_entry(truth: Scene, predicted: Scene, task: Task, k: int | None) -> dict:
-    """Each triplet gains whether it is a hit. `truth` has the annotations, with the score that found each, or −1."""
+    """`report_entry` after a test, where each triplet gains whether it is a hit.
+
+    `truth` has the annotations, with the score that found each, or −1. `given` says whether the model got their boxes.
+    """
     predicted = ranked(predicted, k).confident(_LEAST_SCORE, SCORE_THR)
     outcome = match(truth, predicted, replace(task, protocol="vrd"), None, 0)  # One to one, as for precision.
     entry = report_entry(replace(predicted, name=truth.name, width=truth.width, height=truth.height))
-    for row, right in zip(entry["triplets"], outcome.right.tolist()):
-        row.append(int(right))
-    found_with = np.append(predicted.relation_scores, -1)[outcome.ranks.clip(max=len(predicted.relations))]
-    return entry | dict(truth=report_entry(replace(truth, relation_scores=found_with)))
+    for row, is_hit in zip(entry["triplets"], outcome.right.tolist()):
+        row.append(int(is_hit))
+
+    scores_or_missed = np.append(predicted.relation_scores, -1)
+    found_with = scores_or_missed[outcome.ranks.clip(max=len(predicted.relations))]
+    return entry | dict(truth=report_entry(replace(truth, relation_scores=found_with)), given="boxes" in task.given)
 
 
 def _in_script(value: object) -> str:
@@ -66,19 +61,20 @@ def _in_script(value: object) -> str:
     return json.dumps(value, separators=(",", ":")).replace("<", r"\u003c")
 
 
+def _joined(names: Sequence[str]) -> str:
+    return "\n".join((PAGE / name).read_text(encoding="utf-8") for name in names)
+
+
 def write_report(
     out: Path, entries: Iterable[dict], classes: Sequence[str], predicates: Sequence[str], metrics: dict | None = None
 ) -> None:
-    """With `metrics`, the page shows a test, and cannot be edited."""
-    page = (_PAGE / "index.html").read_text(encoding="utf-8")
-    for name in ("style.css", "state.js", "drawing.js", "page.js"):
-        page = page.replace(f"/* {name} */", (_PAGE / name).read_text(encoding="utf-8"))
-    before, after = page.split("/* data */")
+    """With `metrics`, the entries are those of `judged_entry`, and the page shows a test."""
+    page = _joined(["index.html"])
+    page = page.replace("/* styles */", _joined(_STYLES)).replace("/* scripts */", _joined(_SCRIPTS))
+    before_data, after_data = page.split("/* data */")
+    other_fields = dict(classes=classes, predicates=predicates, metrics=metrics, threshold=SCORE_THR)
     with replacing(out / "index.html") as partial, partial.open("w", encoding="utf-8") as file:
-        file.write(before + '{"images":[')
-        digest = hashlib.sha256(_in_script([classes, predicates]).encode())  # Unsaved edits belong to these results.
-        for number, entry in enumerate(entries):
-            file.write(text := "," * bool(number) + _in_script(entry))
-            digest.update(text.encode())
-        rest = dict(classes=classes, predicates=predicates, metrics=metrics, threshold=SCORE_THR, id=digest.hexdigest())
-        file.write(f"],{_in_script(rest)[1:]}{after}")
+        file.write(before_data + _in_script(other_fields).removesuffix("}") + ',"images":[')
+        for number, entry in enumerate(entries):  # One by one, in constant memory.
+            file.write(("," if number else "") + _in_script(entry))
+        file.write("]}" + after_data)

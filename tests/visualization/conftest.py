@@ -1,0 +1,1 @@
+from tests.chromium import browser, context  # noqa: F401
