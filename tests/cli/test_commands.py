@@ -40,6 +40,8 @@ def test_train_then_test_with_pictures(scenes, tmp_path, capsys):
         ("train drnet_r18_small --data {scenes} --cfg-options oops", "KEY=VALUE"),
         ("train drnet_r18_small --data {scenes} --stage head", "no stage 'head'"),
         ("train learned-nms --data {scenes}", "Pass --detector"),
+        ("train drnet_boxes --data {scenes} --device gpu", "--device gpu"),
+        ("test {drnet}/final.pth --device cuda:99", "--device cuda:99"),
         ("train learned-nms --data {scenes} --detector nothing", "no such model in mmdet's zoo"),
         ("test missing.pth", "missing.pth: no such checkpoint"),
         ("test {scenes}/val.json", "not a checkpoint"),

@@ -120,3 +120,28 @@ def test_a_registered_component_that_evaluates_its_argument_is_refused(drnet, tm
 
     with pytest.raises(MMRelError, match="can run or fetch"):
         open_checkpoint(changed(drnet, tmp_path / "a.pth", change))
+
+
+def test_class_names_that_a_checkpoint_lacks_come_from_its_config(drnet, tmp_path):
+    def change(_, checkpoint):
+        del checkpoint["meta"]["dataset_meta"]
+
+    trained = open_checkpoint(changed(drnet, tmp_path / "a.pth", change))
+    assert trained.classes == ["disc", "square", "triangle"]
+    assert trained.predicates == open_checkpoint(drnet / "final.pth").predicates
+
+
+def test_bare_weights_take_the_classes_of_the_config_that_is_given(tmp_path):
+    torch.save({"backbone.conv1.weight": torch.zeros(1)}, tmp_path / "bare.pth")
+    cfg = Config.fromstring("_base_ = 'mmdet::retinanet/retinanet_r18_fpn_1x_coco.py'", ".py")
+    assert open_checkpoint(tmp_path / "bare.pth", cfg).classes[::79] == ["person", "toothbrush"]
+    cfg.model.bbox_head.num_classes = 2
+    with pytest.raises(MMRelError, match="neither it nor its config names the classes"):
+        open_checkpoint(tmp_path / "bare.pth", cfg)
+    cfg.test_dataloader.dataset.metainfo = dict(classes=("cat", "dog"))
+    assert open_checkpoint(tmp_path / "bare.pth", cfg).classes == ["cat", "dog"]
+
+
+def test_a_given_config_keeps_its_image_scale(drnet):
+    pipeline = open_checkpoint(drnet / "final.pth", "drnet_r18_small").pipeline
+    assert [step["scale"] for step in pipeline if step["type"] == "Resize"] == [(640, 640)]

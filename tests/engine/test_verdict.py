@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mmrel.engine.judging.comparison import Outcome
-from mmrel.engine.judging.verdict import _threshold_that_finds_as_many
+from mmrel.engine.judging.comparison import LEARNED, OWN, Outcome
+from mmrel.engine.judging.verdict import Verdict, _threshold_that_finds_as_many
 
 
 def all_true(scores, num_objects=100):
@@ -22,3 +22,28 @@ def test_it_aims_a_standard_error_higher_unless_that_is_far():
     own, scores = all_true([0.9] * 50), np.linspace(0.29, 0.1, 100)
     assert (scores >= _threshold_that_finds_as_many(all_true(scores), own)).sum() == 55
     assert _threshold_that_finds_as_many(all_true([0.2] * 50 + [0.03] * 50), own) == pytest.approx(0.15, abs=1e-3)
+
+
+def table(own, soft, learned):
+    """Each row is mAP, AP50 and precision."""
+    rows = {OWN: own, "NMS 0.5": own, "Soft-NMS, Gaussian 0.5": soft, LEARNED: learned}
+    columns = ("coco/bbox_mAP", "coco/bbox_mAP_50", "precision")
+    return Verdict({name: dict(zip(columns, row), seconds=0) for name, row in rows.items()}, num_images=10)
+
+
+@pytest.mark.parametrize(
+    "soft, learned, winner, reason",
+    [
+        ((0.52, 0.8, 0.7), (0.53, 0.8, 0.7), LEARNED, "gains 1.00 mAP"),
+        ((0.52, 0.8, 0.7), (0.51, 0.8, 0.7), "Soft-NMS, Gaussian 0.5", "did NOT beat Soft-NMS"),
+        ((0.50, 0.8, 0.7), (0.50, 0.8, 0.7), OWN, "did NOT beat the detector's own"),
+        ((0.49, 0.8, 0.7), (0.53, 0.77, 0.6), OWN, "clearly lower AP50 and precision"),
+        ((0.52, 0.77, 0.6), (0.53, 0.77, 0.6), "Soft-NMS, Gaussian 0.5", "clearly lower AP50 and precision"),
+        ((0.49, 0.8, 0.7), (0.53, 0.85, 0.6), LEARNED, "gains 3.00 mAP"),
+        ((0.49, 0.8, 0.7), (0.53, 0.795, 0.695), LEARNED, "gains 3.00 mAP"),
+    ],
+)
+def test_the_best_map_wins_unless_learned_nms_shows_clearly_worse_detections(soft, learned, winner, reason):
+    verdict = table((0.5, 0.8, 0.7), soft, learned)
+    assert verdict.winner == winner
+    assert reason in verdict.report(winner)
