@@ -107,7 +107,7 @@ def test_images_are_filtered_and_sorted_by_outcome_and_predicates_by_recall(page
     opened_test(page, tmp_path, [(scene(truth, name=name), scene(found)) for name, (truth, found) in rows.items()])
 
     def images():
-        return [text.split()[0] for text in page.locator("#image option").all_text_contents()]
+        return [text.split()[-1] for text in page.locator("#image option").all_text_contents()]
 
     assert page.locator("#recall td:first-child").all_text_contents() == ["above", "ride", "wear"]
     assert page.locator("#recall td:last-child").all_text_contents() == ["0.0", "50.0", "100.0"]

@@ -3,6 +3,7 @@
 
 const MOST_WITH_WORDS = 12;  // With more triplets in view, their predicates would hide the photo.
 const TAGGED_SHARE = 0.12;  // Of the image on the screen, at most this much goes under names.
+const SMALL_AREA = 80 * 80;  // Screen pixels. A name would hide much of such a box.
 
 class Picture {
   // `afterDrawing` is called whenever the elements are new.
@@ -47,11 +48,13 @@ class Picture {
       { item: box, class: `box ${box.kind}`, colour: colourOf(box.name) }, makeRect(rect, { class: "halo" }), makeRect(rect)));
 
     const placer = new TagPlacer(viewport.screen);
+    const smallRects = inView.map(({ rect }) => rect).filter((rect) => areaOf(rect) < SMALL_AREA);
     let room = TAGGED_SHARE * Math.min(x2 - x1, screen[2]) * Math.min(y2 - y1, screen[3]);
     const names = largestFirst.filter(({ box, rect }) => rects.get(box.key) === rect).map(({ box, rect }) => {
       const attributes = { item: box, class: `name ${box.kind}`, colour: colourOf(box.name) };
       room -= tagWidth(box.title) * TAG_HEIGHT;
-      return placer.place(placesForName(rect, box.title), box.title, attributes, room >= 0);
+      const places = placesForName(rect, box.title);
+      return placer.place(room >= 0 ? clearestFirst(places, smallRects) : places, box.title, attributes, room >= 0);
     });
     const keysInView = new Set(inView.map(({ box }) => box.key));
     const near = this.triplets.filter((one) => keysInView.has(one.subject) || keysInView.has(one.object));
@@ -67,4 +70,9 @@ function placesForName([x1, y1, x2, y2], text) {
   const width = tagWidth(text);
   const tops = [y1 - TAG_HEIGHT, y2, y1, y2 - TAG_HEIGHT];
   return tops.flatMap((top) => [x1, x2 - width].map((left) => [left, top, left + width, top + TAG_HEIGHT]));
+}
+
+function clearestFirst(places, rects) {
+  const coversAny = (place) => rects.some((rect) => intersects(place, rect));
+  return [...places.filter((place) => !coversAny(place)), ...places.filter(coversAny)];
 }

@@ -96,5 +96,8 @@ function sceneOf(image, filter) {
   const isShown = (box) => ends.has(box)
     || standsAlone(filter, box.row, box.kind === "annotated")
     || (endKeys.has(box.key) && box.row[5] >= filter.threshold);
-  return { triplets, boxes: [...predicted, ...annotated].filter(isShown) };
+  const boxes = [...predicted, ...annotated].filter(isShown);
+  if (!image.given) return { triplets, boxes };
+  const onePerKey = new Map(boxes.map((box) => [box.key, { ...box, kind: "given" }]));
+  return { triplets, boxes: [...onePerKey.values()] };
 }

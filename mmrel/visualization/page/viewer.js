@@ -57,8 +57,8 @@ function applyFilter({ fromStart = false } = {}) {
   if (sortedBy) listed.sort((a, b) => summaries[b][sortedBy] - summaries[a][sortedBy]);
 
   fill($("image"), listed.map((index) => {
-    const counts = isTest ? ` (${summaries[index].miss} missed, ${summaries[index].false} false)` : "";
-    return new Option(data.images[index].name + counts, index);
+    const counts = isTest ? `${SIGNS.miss}${summaries[index].miss} ${SIGNS.false}${summaries[index].false} · ` : "";
+    return new Option(counts + data.images[index].name, index);
   }));
   show(listed.includes(current) && !fromStart ? current : listed[0] ?? null);
 }
@@ -125,6 +125,7 @@ function firstThreshold() {
 
 function start() {
   document.body.classList.toggle("test", isTest);
+  $("box-legend").hidden = Boolean(data.images[0]?.given);
   $("threshold").value = firstThreshold();
   const boxRows = data.images.flatMap((image) => [...image.boxes, ...image.truth?.boxes ?? []]);
   offerNames($("class-filter"), new Set(boxRows.map((row) => row[4])), data.classes);
