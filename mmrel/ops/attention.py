@@ -1,24 +1,23 @@
-"""Attention whose weights are multiplied by a function of the boxes, computed tile by tile."""
+"""Attention whose weights are multiplied by a function of the boxes, computed tile by tile.
+
+Shapes: B sets, each with N queries and M keys; H heads; D channels in a query or key, and V in a value.
+"""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from mmrel.ops.allocator import keep_freed_memory
 from mmrel.ops.box_pairs import BoxPairs
 from mmrel.ops.exporting import exporting
+from mmrel.ops.tiles import tiles
 
 _MASKED = -3e4  # Finite, so that a query without keys makes no NaN.
-_CPU_TILE = 1 << 16  # In pairs: a tile's buffers stay in the processor's cache.
-_GPU_TILE = 1 << 22  # Enough work to hide the kernel launches.
 _MAX_STORED_PAIRS = 1 << 19  # Past that the backward pass computes each tile again, and memory is linear in N.
-
-# glibc hands freed memory back to the system past twice the largest block that it has seen freed, up to 32 MB. Unless
-# it has seen one that large, every tile's buffers are faulted in anew, which takes as long as the arithmetic.
-torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
 
 
 class PairWeights(NamedTuple):
@@ -35,99 +34,11 @@ class PairWeights(NamedTuple):
 def look_up(pairs: BoxPairs, table: Tensor) -> Tensor:
     """A function for `PairWeights` that reads G from that of the distinct boxes, [H, N', M'], by `pairs.ids`."""
     assert pairs.ids is not None
-    places = pairs.ids[0][:, :, None] * table.shape[2] + pairs.ids[1][:, None]
-    found = table.flatten(1).gather(1, places.view(1, -1).expand(len(table), -1))
-    return found.unflatten(1, places.shape).transpose(0, 1)
-
-
-def _rows_per_tile(columns: int, device: torch.device) -> int:
-    return max((_CPU_TILE if device.type == "cpu" else _GPU_TILE) // columns, 32)
-
-
-def sets_per_tile(rows: int, columns: int, device: torch.device) -> int:
-    return max(_rows_per_tile(columns, device) // rows, 1)
-
-
-def _tiles(pairs: BoxPairs) -> Iterator[tuple[slice, slice]]:
-    """Slices of the sets, and of their queries, that cover all pairs."""
-    (batch, rows), columns, device = pairs.queries.shape[:2], pairs.keys.shape[1], pairs.keys.device
-    tile_batch = sets_per_tile(rows, columns, device)
-    tile_rows = math.ceil(rows / math.ceil(rows / _rows_per_tile(columns, device)))
-    for first_set in range(0, batch, tile_batch):
-        for first_row in range(0, rows, tile_rows):
-            yield slice(first_set, first_set + tile_batch), slice(first_row, first_row + tile_rows)
-
-
-def _absent(pairs: BoxPairs, dtype: torch.dtype) -> Tensor | None:
-    return None if pairs.key_mask is None else (~pairs.key_mask[:, None, None]).to(dtype) * _MASKED
-
-
-def _by_appearance(query: Tensor, key: Tensor, pairs: BoxPairs) -> Tensor:
-    scores, absent = query @ key.mT, _absent(pairs, query.dtype)
-    return (scores if absent is None else scores.add_(absent)).softmax(-1)
-
-
-def _by_head(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """From [B, N, H, D] to [B, H, N, D], with the queries scaled."""
-    query, key, value = (x.transpose(1, 2).contiguous() for x in (query, key, value))
-    return query / math.sqrt(query.shape[3]), key, value
-
-
-class _TiledAttention(torch.autograd.Function):
-    """softmax(ln G + s) is G·softmax(s), normalised: no logarithm, and the division moves to the small output.
-
-    Autograd would give every tile its own full-size gradients for the keys and values. Here they add up in place.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, pairs: BoxPairs, function: Callable | None, learning: bool, *inputs: Tensor) -> Tensor:
-        query, key, value = _by_head(*inputs[:3])
-        ctx.pairs, ctx.stored = pairs, []
-        leaves = tuple(tensor.detach().requires_grad_(learning) for tensor in inputs[3:])
-        ctx.weigh = function and PairWeights(function, leaves)
-        store = learning and pairs.count <= _MAX_STORED_PAIRS
-        # One buffer: results kept apart would pin holes in the heap, and memory would grow with N² after all.
-        output = value.new_empty(*inputs[0].shape[:3], value.shape[3])
-        for sets, rows in _tiles(pairs):
-            tile, q, k, v = pairs.tile(sets, rows), query[sets, :, rows], key[sets], value[sets]
-            with torch.set_grad_enabled(store):
-                geometric = ctx.weigh(tile).to(q.dtype) if ctx.weigh else None
-            weights = _by_appearance(q, k, tile)
-            if store:
-                ctx.stored.append((weights, geometric))
-            if geometric is not None:
-                weights = weights * geometric if store else weights.mul_(geometric)
-            output[sets, rows] = (weights @ v).div_(weights.sum(-1, keepdim=True)).transpose(1, 2)
-        ctx.save_for_backward(query, key, value, output)
-        return output
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        query, key, value, output = ctx.saved_tensors
-        leaves = ctx.weigh.tensors if ctx.weigh else ()
-        grad_query, grad_key, grad_value = (torch.zeros_like(x) for x in (query, key, value))
-        grad_leaves = [torch.zeros_like(leaf) for leaf in leaves]
-        for i, (sets, rows) in enumerate(_tiles(ctx.pairs)):
-            q, k, v = query[sets, :, rows], key[sets], value[sets]
-            if ctx.stored:
-                by_appearance, geometric = ctx.stored[i]
-            else:
-                tile = ctx.pairs.tile(sets, rows)
-                with torch.enable_grad():
-                    geometric = ctx.weigh(tile).to(q.dtype) if ctx.weigh else None
-                by_appearance = _by_appearance(q, k, tile)
-            weights = by_appearance if geometric is None else by_appearance * geometric
-            grad_sum = grad[sets, rows].transpose(1, 2) / weights.sum(-1, keepdim=True)
-            grad_value[sets].flatten(0, 1).baddbmm_(weights.flatten(0, 1).mT, grad_sum.flatten(0, 1))
-            grad_weights = (grad_sum @ v.mT).sub_((grad_sum * output[sets, rows].transpose(1, 2)).sum(-1, keepdim=True))
-            if leaves:
-                parts = torch.autograd.grad(geometric, leaves, grad_weights * by_appearance, retain_graph=True)
-                torch._foreach_add_(grad_leaves, parts)
-            grad_scores = grad_weights.mul_(weights)  # The weights are normalised, so softmax's own term vanishes.
-            grad_query[sets, :, rows] = (grad_scores @ k).div_(math.sqrt(q.shape[3]))
-            grad_key[sets].flatten(0, 1).baddbmm_(grad_scores.flatten(0, 1).mT, q.flatten(0, 1))
-        return None, None, None, *(x.transpose(1, 2) for x in (grad_query, grad_key, grad_value)), *grad_leaves
+    query_ids, key_ids = pairs.ids
+    num_heads, _, num_columns = table.shape
+    cells = query_ids[:, :, None] * num_columns + key_ids[:, None]  # [B, N, M]
+    found = table.flatten(1).gather(1, cells.view(1, -1).expand(num_heads, -1))  # [H, B × N × M]
+    return found.unflatten(1, cells.shape).transpose(0, 1)
 
 
 def relation_attention(query: Tensor, key: Tensor, value: Tensor, pairs: BoxPairs, weigh: PairWeights | None) -> Tensor:
@@ -144,19 +55,155 @@ def relation_attention(query: Tensor, key: Tensor, value: Tensor, pairs: BoxPair
         [B, N, H, V].
     """
     if exporting():
-        return (attention_weights(query, key, pairs, weigh) @ value.transpose(1, 2)).transpose(1, 2)
+        weights = attention_weights(query, key, pairs, weigh)
+        return (weights @ value.transpose(1, 2)).transpose(1, 2)
     if pairs.count == 0:
         return value.new_zeros(*query.shape[:3], value.shape[3])
     if value.dtype == torch.float16:  # Too narrow for weights near G's floor.
         return relation_attention(query.float(), key.float(), value.float(), pairs, weigh).half()
-    function, tensors = weigh or (None, ())
-    learning = torch.is_grad_enabled() and any(x.requires_grad for x in (query, key, value, *tensors))
+
+    keep_freed_memory()  # Every tile allocates the same few buffers.
+    function, parameters = weigh or (None, ())
+    inputs = (query, key, value, *parameters)
+    needs_grad = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
     with torch.autocast(query.device.type, enabled=False):
-        output = _TiledAttention.apply(pairs, function, learning, query, key, value, *tensors)
-    return output if pairs.key_mask is None else output * pairs.key_mask.any(1)[:, None, None, None]
+        output = _TiledAttention.apply(pairs, function, needs_grad, *inputs)
+    if pairs.key_mask is None:
+        return output
+    has_keys = pairs.key_mask.any(dim=1)  # [B]
+    return output * has_keys[:, None, None, None]
 
 
 def attention_weights(query: Tensor, key: Tensor, pairs: BoxPairs, weigh: PairWeights | None) -> Tensor:
     """What `relation_attention` mixes the values by, in full: [B, H, N, M]."""
-    weights = _by_appearance(*_by_head(query.float(), key.float(), key)[:2], pairs)
-    return weights if weigh is None else F.normalize(weights * weigh(pairs), p=1, dim=-1, eps=1e-30)
+    query = _heads_first(query.float()) / math.sqrt(query.shape[3])
+    by_appearance = _appearance_weights(query, _heads_first(key.float()), pairs.key_mask)
+    if weigh is None:
+        return by_appearance
+    return F.normalize(by_appearance * weigh(pairs), p=1, dim=-1, eps=1e-30)
+
+
+def _heads_first(x: Tensor) -> Tensor:
+    """From [B, N, H, D] to [B, H, N, D]."""
+    return x.transpose(1, 2).contiguous()
+
+
+def _appearance_weights(query: Tensor, key: Tensor, key_mask: Tensor | None) -> Tensor:
+    """softmax(q·k) as [B, H, N, M], for scaled queries [B, H, N, D] and keys [B, H, M, D]."""
+    scores = query @ key.mT
+    if key_mask is not None:
+        is_padding = ~key_mask[:, None, None]  # [B, 1, 1, M]
+        scores.add_(is_padding.to(scores.dtype) * _MASKED)
+    return scores.softmax(dim=-1)
+
+
+class _TileWeights(NamedTuple):
+    """The two factors of a tile's attention, both [B, H, N, M]. Only `by_geometry` is part of a graph."""
+
+    by_appearance: Tensor
+    by_geometry: Tensor | None
+
+    def product(self, in_place: bool = False) -> Tensor:
+        """Not normalised."""
+        if self.by_geometry is None:
+            return self.by_appearance
+        if in_place:
+            return self.by_appearance.mul_(self.by_geometry)
+        return self.by_appearance * self.by_geometry
+
+
+def _tile_weights(
+    query: Tensor, key: Tensor, tile: BoxPairs, weigh: PairWeights | None, with_graph: bool
+) -> _TileWeights:
+    by_geometry = None
+    if weigh is not None:
+        with torch.set_grad_enabled(with_graph):
+            by_geometry = weigh(tile).to(query.dtype)
+    return _TileWeights(_appearance_weights(query, key, tile.key_mask), by_geometry)
+
+
+def _add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
+    """total += left @ right without a temporary, for tensors [B, H, rows, columns]."""
+    total.flatten(0, 1).baddbmm_(left.flatten(0, 1), right.flatten(0, 1))
+
+
+class _TiledAttention(torch.autograd.Function):
+    """softmax(ln G + s) is G·softmax(s), normalised: no logarithm, and the division moves to the small output.
+
+    Autograd would give every tile its own full-size gradients for the keys and values. Here they add up in place.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        pairs: BoxPairs,
+        function: Callable | None,
+        needs_grad: bool,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        *parameters: Tensor,
+    ) -> Tensor:
+        """`function` and `parameters` are a `PairWeights`, taken apart so that autograd sees its tensors."""
+        # One buffer: results kept apart would pin holes in the heap, and memory would grow with N² after all.
+        output = value.new_empty(*query.shape[:3], value.shape[3])  # [B, N, H, V]
+        query = _heads_first(query) / math.sqrt(query.shape[3])
+        key = _heads_first(key)
+        value = _heads_first(value)
+
+        # G has a small graph of its own on each tile, which starts from these.
+        leaves = tuple(parameter.detach().requires_grad_(needs_grad) for parameter in parameters)
+        weigh = None if function is None else PairWeights(function, leaves)
+        stores_tiles = needs_grad and pairs.count <= _MAX_STORED_PAIRS
+        stored_tiles = []
+        for sets, rows in tiles(pairs):
+            tile = pairs.tile(sets, rows)
+            factors = _tile_weights(query[sets, :, rows], key[sets], tile, weigh, with_graph=stores_tiles)
+            if stores_tiles:
+                stored_tiles.append(factors)
+            weights = factors.product(in_place=not stores_tiles)
+            mixed = (weights @ value[sets]).div_(weights.sum(dim=-1, keepdim=True))
+            output[sets, rows] = mixed.transpose(1, 2)
+
+        ctx.pairs = pairs
+        ctx.weigh = weigh
+        ctx.stored_tiles = stored_tiles
+        ctx.save_for_backward(query, key, value, output)
+        return output
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        query, key, value, output = ctx.saved_tensors
+        leaves = ctx.weigh.tensors if ctx.weigh else ()
+        grad_query = torch.zeros_like(query)
+        grad_key = torch.zeros_like(key)
+        grad_value = torch.zeros_like(value)
+        grad_leaves = [torch.zeros_like(leaf) for leaf in leaves]
+
+        for index, (sets, rows) in enumerate(tiles(ctx.pairs)):
+            tile_query = query[sets, :, rows]
+            if ctx.stored_tiles:
+                factors = ctx.stored_tiles[index]
+            else:
+                factors = _tile_weights(tile_query, key[sets], ctx.pairs.tile(sets, rows), ctx.weigh, with_graph=True)
+            weights = factors.product()
+
+            # The output is (weights @ value) / totals. First back through the division, then through the product.
+            totals = weights.sum(dim=-1, keepdim=True)
+            grad_mixed = grad_output[sets, rows].transpose(1, 2) / totals  # [B, H, N, V]
+            through_totals = (grad_mixed * output[sets, rows].transpose(1, 2)).sum(dim=-1, keepdim=True)
+            _add_product(grad_value[sets], weights.mT, grad_mixed)
+            grad_weights = (grad_mixed @ value[sets].mT).sub_(through_totals)  # [B, H, N, M]
+
+            if leaves:
+                grad_geometry = grad_weights * factors.by_appearance
+                from_tile = torch.autograd.grad(factors.by_geometry, leaves, grad_geometry, retain_graph=True)
+                torch._foreach_add_(grad_leaves, from_tile)
+
+            grad_scores = grad_weights.mul_(weights)  # The weights are normalised, so softmax's own term vanishes.
+            grad_query[sets, :, rows] = (grad_scores @ key[sets]).div_(math.sqrt(query.shape[3]))
+            _add_product(grad_key[sets], grad_scores.mT, tile_query)
+
+        grad_inputs = [grad.transpose(1, 2) for grad in (grad_query, grad_key, grad_value)]
+        return None, None, None, *grad_inputs, *grad_leaves

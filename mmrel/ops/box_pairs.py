@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,7 +11,6 @@ from torch.nn import functional as F
 from mmrel.ops.overlap import overlap_shares
 
 MIN_OFFSET = 1e-3  # Keeps the logarithm finite for boxes with one centre.
-MIN_WEIGHT = 1e-6  # The paper's ReLU, lifted off zero so that every row of the attention can be normalised.
 NUM_WAVES = 8
 OVERLAP_CHANNELS = 7
 _MAX_SHARED_PAIRS = 1 << 19  # 64 MB of embedding. Past that, computing it again beats fetching it from memory.
@@ -34,33 +32,39 @@ class BoxPairs:
         precision = torch.promote_types(queries.dtype, torch.float32)
         self.queries = queries.detach().to(precision)
         self.keys = keys.detach().to(precision)
-        self.key_mask, self.ids = key_mask, ids
+        self.key_mask = key_mask
+        self.ids = ids
         self._tiles: dict[tuple[int, ...], BoxPairs] = {}
 
     @property
     def count(self) -> int:
+        """B × N × M."""
         return self.queries.shape[:2].numel() * self.keys.shape[1]
 
-    def tile(self, batch: slice, rows: slice) -> BoxPairs:
-        """The pairs of some queries."""
-        mask = None if self.key_mask is None else self.key_mask[batch]
-        ids = None if self.ids is None else (self.ids[0][batch, rows], self.ids[1][batch])
-        tile = BoxPairs(self.queries[batch, rows], self.keys[batch], mask, ids)
-        if ids is None and tile.queries.shape[1] < self.queries.shape[1]:  # Several tiles have these keys.
-            tile.key_waves = self.key_waves[batch]
+    def tile(self, sets: slice, rows: slice) -> BoxPairs:
+        """The pairs of some queries of some sets. Asked again, it gives the same object, unless there are too many."""
+        key_mask = None if self.key_mask is None else self.key_mask[sets]
+        ids = None
+        if self.ids is not None:
+            query_ids, key_ids = self.ids
+            ids = (query_ids[sets, rows], key_ids[sets])
+        tile = BoxPairs(self.queries[sets, rows], self.keys[sets], key_mask=key_mask, ids=ids)
+
+        shares_its_keys = tile.queries.shape[1] < self.queries.shape[1]
+        if shares_its_keys and ids is None:
+            tile.key_waves = self.key_waves[sets]
         if self.count > _MAX_SHARED_PAIRS:
             return tile
-        return self._tiles.setdefault((batch.start, batch.stop, rows.start, rows.stop), tile)
+        return self._tiles.setdefault((sets.start, sets.stop, rows.start, rows.stop), tile)
 
     @cached_property
     def overlaps(self) -> Tensor:
         """[B, 7, N, M]: the three `overlap_shares`, and how far each side of the key lies from the query's."""
-        queries, keys = (
-            self.queries.permute(2, 0, 1).contiguous()[..., None],
-            self.keys.permute(2, 0, 1).contiguous()[:, :, None],
-        )
-        sides = F.softsign(2 * (keys - queries) / (queries[2:] - queries[:2]).clamp(min=1).repeat(2, 1, 1, 1))
-        return torch.stack([*overlap_shares(queries, keys), *sides], dim=1)
+        queries = self.queries.permute(2, 0, 1).contiguous()[..., None]  # [4, B, N, 1]
+        keys = self.keys.permute(2, 0, 1).contiguous()[:, :, None]  # [4, B, 1, M]
+        query_sizes = (queries[2:] - queries[:2]).clamp(min=1).repeat(2, 1, 1, 1)  # w, h, w, h
+        side_offsets = F.softsign(2 * (keys - queries) / query_sizes)
+        return torch.stack([*overlap_shares(queries, keys), *side_offsets], dim=1)
 
     @cached_property
     def key_waves(self) -> Tensor:
@@ -74,18 +78,41 @@ class BoxPairs:
         In place of sin a and cos a it holds (sin a) / 2 and (cos a + 1) / 2. With t = tan(a / 2) these are
         t / (1 + t²) and 1 / (1 + t²), so one call to the math library gives both.
         """
-        centres, sizes = (part.mT.contiguous()[..., None] for part in centres_and_sizes(self.queries))
-        key_centres = centres_and_sizes(self.keys)[0].mT.contiguous()[:, :, None]
-        offsets = (centres - key_centres).abs_().div_(sizes).clamp_(min=MIN_OFFSET).log_().flatten(2)
-        waves = offsets.new_empty(len(offsets), 2, 2, NUM_WAVES, offsets.shape[2])
-        t = torch.mul(offsets[:, :, None], frequencies(offsets)[:, None] / 2, out=waves[:, 0]).tan_()
-        t.mul_(torch.addcmul(t.new_ones(()), t, t, out=waves[:, 1]).reciprocal_())
+        log_offsets = self._log_offsets()  # [B, 2, N × M]
+        num_sets, num_axes, num_pairs = log_offsets.shape
+        waves = log_offsets.new_empty(num_sets, 2, num_axes, NUM_WAVES, num_pairs)
+        sines, cosines = waves[:, 0], waves[:, 1]  # Every step writes into these, so nothing else is allocated.
+
+        half_angles = torch.mul(log_offsets[:, :, None], frequencies(log_offsets)[:, None] / 2, out=sines)
+        tangents = half_angles.tan_()
+        torch.addcmul(tangents.new_ones(()), tangents, tangents, out=cosines).reciprocal_()
+        tangents.mul_(cosines)
         return waves.flatten(1, 3)
+
+    def _log_offsets(self) -> Tensor:
+        """[B, 2, N × M]: ln(|Δx| / w) and ln(|Δy| / h) between the centres, with the query's w and h."""
+        centres, sizes = centres_and_sizes(self.queries)
+        key_centres, _ = centres_and_sizes(self.keys)
+        centres = centres.mT.contiguous()[..., None]  # [B, 2, N, 1]
+        sizes = sizes.mT.contiguous()[..., None]
+        key_centres = key_centres.mT.contiguous()[:, :, None]  # [B, 2, 1, M]
+        offsets = (centres - key_centres).abs_().div_(sizes)
+        return offsets.clamp_(min=MIN_OFFSET).log_().flatten(2)
 
 
 def frequencies(like: Tensor) -> Tensor:
     """100 / 1000^(k / 8), made on the device: a copy from the host would make a GPU wait."""
-    return 100 / 1000 ** (torch.arange(NUM_WAVES, dtype=like.dtype, device=like.device) / NUM_WAVES)
+    return 100 / wavelengths(NUM_WAVES, like)
+
+
+def wavelengths(count: int, like: Tensor) -> Tensor:
+    """[count]: 1000^(k / count), by which all of the paper's embeddings divide. In the type and place of `like`."""
+    return 1000 ** (torch.arange(count, dtype=like.dtype, device=like.device) / count)
+
+
+def sines_and_cosines(angles: Tensor) -> Tensor:
+    """From [..., K] to [..., 2 K], the sines first."""
+    return torch.cat([angles.sin(), angles.cos()], dim=-1)
 
 
 def centres_and_sizes(boxes: Tensor) -> tuple[Tensor, Tensor]:
@@ -96,57 +123,6 @@ def centres_and_sizes(boxes: Tensor) -> tuple[Tensor, Tensor]:
 
 def size_waves(boxes: Tensor) -> Tensor:
     """[..., 32]: 8 sines and 8 cosines of ln w, then of ln h."""
-    angles = centres_and_sizes(boxes)[1].log()[..., None] * frequencies(boxes)
-    return torch.cat([angles.sin(), angles.cos()], dim=-1).flatten(-2)
-
-
-def size_rotation(weight: Tensor) -> Tensor:
-    """The size half of the geometry layer, as a bilinear form R in the two boxes' own `size_waves`.
-
-    With a and b the angles of the query's and the key's size, the layer needs u·sin(a − b) + v·cos(a − b), which is
-    (v·sin a − u·cos a)·sin b + (u·sin a + v·cos a)·cos b. No sine has to be taken per pair.
-
-    Args:
-        weight: [H, 64], the geometry layer's.
-
-    Returns:
-        [32, H, 32], from the query's waves to the factors of the key's.
-    """
-    u, v = weight[:, 32:].unflatten(1, (2, 2, NUM_WAVES)).unbind(2)
-    blocks = torch.stack([torch.stack([v, u], dim=2), torch.stack([-u, v], dim=2)], dim=2)  # head, axis, from, to, wave
-    eye = torch.eye(NUM_WAVES, dtype=weight.dtype, device=weight.device)
-    return torch.einsum("haftk,ab,kl->afkhbtl", blocks, eye[:2, :2], eye).reshape(32, -1, 32)
-
-
-def geometric_weights(pairs: BoxPairs, weight: Tensor, bias: Tensor, rotation: Tensor) -> Tensor:
-    """G = max(Linear(E), 1e-6), as [B, H, N, M].
-
-    Args:
-        weight, bias: [H, 64] and [H], the geometry layer's.
-        rotation: `size_rotation(weight)`.
-    """
-    batch, rows = pairs.queries.shape[:2]
-    of_offsets = weight[:, :32].unflatten(1, (2, 2, NUM_WAVES)).transpose(1, 2)  # As in `offset_waves`.
-    constant = bias - of_offsets[:, 1].sum((1, 2))
-    factors = (size_waves(pairs.queries) @ rotation.flatten(1)).unflatten(2, (-1, 32)).transpose(1, 2)
-    factors = torch.cat([factors, constant[:, None, None].expand(batch, -1, rows, 1)], dim=3).flatten(1, 2)
-    total = _ClampedSum.apply(factors, pairs.key_waves, 2 * of_offsets.flatten(1), pairs.offset_waves)
-    return total.view(batch, len(weight), rows, -1)
-
-
-class _ClampedSum(torch.autograd.Function):
-    """max(factors @ key_waves + weight @ offset_waves, 1e-6) in one buffer, which autograd would copy twice."""
-
-    @staticmethod
-    def forward(ctx: Any, factors: Tensor, key_waves: Tensor, weight: Tensor, offset_waves: Tensor) -> Tensor:
-        total = factors @ key_waves
-        total.view(len(total), len(weight), -1).baddbmm_(weight.expand(len(total), -1, -1), offset_waves)
-        ctx.save_for_backward(total.clamp_(min=MIN_WEIGHT), key_waves, offset_waves)
-        return total
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        total, key_waves, offset_waves = ctx.saved_tensors
-        grad = torch.ops.aten.threshold_backward(grad, total, MIN_WEIGHT)
-        by_head = grad.reshape(len(total), -1, offset_waves.shape[2])
-        return grad @ key_waves.mT, None, (by_head @ offset_waves.mT).sum(0), None
+    _, sizes = centres_and_sizes(boxes)
+    angles = sizes.log()[..., None] * frequencies(boxes)  # [..., 2, 8]
+    return sines_and_cosines(angles).flatten(-2)

@@ -14,10 +14,14 @@ def best_candidate_targets(overlaps: Tensor, thresholds: Tensor) -> Tensor:
     Returns:
         [B, K, T], boolean.
     """
-    batch, count, objects = overlaps.shape
-    best, owners = overlaps.max(2, keepdim=True)
-    owners = owners.expand(-1, -1, len(thresholds))
-    ranks = torch.arange(count, device=overlaps.device)[:, None]
-    claims = torch.where(best > thresholds, ranks, count)
-    first = claims.new_full((batch, objects, len(thresholds)), count).scatter_reduce_(1, owners, claims, "amin")
-    return first.gather(1, owners) == ranks
+    num_lists, num_candidates, num_objects = overlaps.shape
+    best_overlaps, owners = overlaps.max(dim=2, keepdim=True)  # [B, K, 1]
+    owners = owners.expand(-1, -1, len(thresholds))  # [B, K, T]
+
+    # A candidate claims its object with its rank, and the lowest claim wins.
+    ranks = torch.arange(num_candidates, device=overlaps.device)[:, None]  # [K, 1]
+    no_claim = num_candidates
+    claims = torch.where(best_overlaps > thresholds, ranks, no_claim)  # [B, K, T]
+    winners = claims.new_full((num_lists, num_objects, len(thresholds)), no_claim)
+    winners.scatter_reduce_(1, owners, claims, reduce="amin")
+    return winners.gather(1, owners) == ranks

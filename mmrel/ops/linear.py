@@ -22,6 +22,7 @@ def _multiplies_in_float32(x: Tensor) -> bool:
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """x @ weight.T + bias. The last three arguments ask for no activation."""
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
@@ -34,18 +35,25 @@ class _OneDNNLinear(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        (x, weight), (of_x, of_weight, of_bias) = ctx.saved_tensors, ctx.needs_input_grad
-        return (
-            _product(grad, weight.T) if of_x else None,
-            _product(grad.T, x.T) if of_weight else None,
-            grad.sum(0) if of_bias else None,
-        )
+        x, weight = ctx.saved_tensors
+        x_needs_grad, weight_needs_grad, bias_needs_grad = ctx.needs_input_grad
+        grad_x = _product(grad, weight.T) if x_needs_grad else None
+        grad_weight = _product(grad.T, x.T) if weight_needs_grad else None
+        grad_bias = grad.sum(dim=0) if bias_needs_grad else None
+        return grad_x, grad_weight, grad_bias
+
+
+def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
+    if exporting() or x.device.type != "cpu":
+        return False
+    num_rows = x.shape[:-1].numel()
+    is_large = num_rows >= _MIN_ROWS and num_rows * weight.numel() >= _MIN_WORK
+    return is_large and torch.backends.mkldnn.is_available() and _multiplies_in_float32(x)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`."""
-    rows = 0 if exporting() else x.shape[:-1].numel()
-    large = rows >= _MIN_ROWS and rows * weight.numel() >= _MIN_WORK
-    if not (large and x.device.type == "cpu" and torch.backends.mkldnn.is_available() and _multiplies_in_float32(x)):
+    if not _suits_onednn(x, weight):
         return F.linear(x, weight, bias)
-    return _OneDNNLinear.apply(x.reshape(rows, -1).contiguous(), weight, bias).view(*x.shape[:-1], -1)
+    rows = x.reshape(-1, x.shape[-1]).contiguous()
+    return _OneDNNLinear.apply(rows, weight, bias).view(*x.shape[:-1], -1)

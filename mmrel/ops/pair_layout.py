@@ -16,7 +16,8 @@ def union_boxes(subjects: Tensor, objects: Tensor, margin: float) -> Tensor:
         [P, 4], not clipped: the caller knows the image's size.
     """
     starts = torch.minimum(subjects[:, :2], objects[:, :2]) - margin
-    return torch.cat([starts, torch.maximum(subjects[:, 2:], objects[:, 2:]) + margin], dim=1)
+    ends = torch.maximum(subjects[:, 2:], objects[:, 2:]) + margin
+    return torch.cat([starts, ends], dim=1)
 
 
 def dual_masks(subjects: Tensor, objects: Tensor, frames: Tensor, size: int) -> Tensor:
@@ -29,13 +30,16 @@ def dual_masks(subjects: Tensor, objects: Tensor, frames: Tensor, size: int) -> 
     Returns:
         [P, 2, size, size].
     """
-    origins, extents = frames[:, None, :2], (frames[:, 2:] - frames[:, :2]).clamp(min=1e-6)[:, None]
-    boxes = torch.stack([subjects, objects], dim=1)
-    starts = ((boxes[..., :2] - origins) * size / extents).floor()
+    origins = frames[:, None, :2]  # [P, 1, 2]
+    extents = (frames[:, 2:] - frames[:, :2]).clamp(min=1e-6)[:, None]
+    boxes = torch.stack([subjects, objects], dim=1)  # [P, 2, 4]
+    starts = ((boxes[..., :2] - origins) * size / extents).floor()  # [P, 2, 2], in cells
     ends = ((boxes[..., 2:] - origins) * size / extents).ceil()
+
     cells = torch.arange(size, device=boxes.device)
-    across, down = ((cells >= starts[..., None]) & (cells < ends[..., None])).to(boxes.dtype).unbind(2)
-    return down[..., :, None] * across[..., None, :]
+    inside = (cells >= starts[..., None]) & (cells < ends[..., None])  # [P, 2, axis, size]
+    columns, rows = inside.to(boxes.dtype).unbind(2)
+    return rows[..., :, None] * columns[..., None, :]
 
 
 def layout_features(subjects: Tensor, objects: Tensor, image_sizes: Tensor) -> Tensor:
@@ -48,28 +52,46 @@ def layout_features(subjects: Tensor, objects: Tensor, image_sizes: Tensor) -> T
     Returns:
         [P, NUM_LAYOUT_FEATURES].
     """
-    subjects, objects, image_sizes = subjects.T.contiguous(), objects.T.contiguous(), image_sizes.T  # long, dense rows
-    s_size, o_size = ((boxes[2:] - boxes[:2]).clamp(min=1) for boxes in (subjects, objects))
-    offset = (objects[:2] + objects[2:] - subjects[:2] - subjects[2:]) / 2
+    # With the coordinates in front, every step runs on long contiguous rows.
+    subjects = subjects.T.contiguous()  # [4, P]
+    objects = objects.T.contiguous()
+    image_sizes = image_sizes.T  # [2, P]
+
+    subject_size = (subjects[2:] - subjects[:2]).clamp(min=1)  # [2, P]
+    object_size = (objects[2:] - objects[:2]).clamp(min=1)
+    mean_size = (subject_size + object_size) / 2
+    longer_image_side = image_sizes.amax(dim=0)
+    offset = (objects[:2] + objects[2:] - subjects[:2] - subjects[2:]) / 2  # From centre to centre.
+    distance = offset.square().sum(dim=0).sqrt()
     overlap = torch.minimum(subjects[2:], objects[2:]) - torch.maximum(subjects[:2], objects[:2])  # < 0: the gap
-    shared, s_area, o_area = overlap.clamp(min=0).prod(0), s_size.prod(0), o_size.prod(0)
-    mean_size, extent = (s_size + o_size) / 2, image_sizes.amax(0)
 
-    def squash(x: Tensor) -> Tensor:
-        return x.sign() * (x.abs() + 1).log()
+    shared_area = overlap.clamp(min=0).prod(dim=0)
+    subject_area = subject_size.prod(dim=0)
+    object_area = object_size.prod(dim=0)
+    union_area = subject_area + object_area - shared_area
 
-    columns = [
+    features = [
+        # Where they are in the image, from −1 to 1.
         subjects / image_sizes.repeat(2, 1) * 2 - 1,
         objects / image_sizes.repeat(2, 1) * 2 - 1,
-        (s_size / extent).log() / 2 + 1,
-        (o_size / extent).log() / 2 + 1,
-        (s_size / o_size).log(),
-        squash(offset / s_size),
-        squash(offset / o_size),
-        squash(offset.abs() / mean_size),
-        squash(overlap / mean_size),
-        squash((objects - subjects) / mean_size.repeat(2, 1)),
-        offset / (offset.square().sum(0).sqrt() + 1),
-        torch.stack([shared / (s_area + o_area - shared), shared / s_area, shared / o_area]),
+        # How large they are.
+        (subject_size / longer_image_side).log() / 2 + 1,
+        (object_size / longer_image_side).log() / 2 + 1,
+        (subject_size / object_size).log(),
+        # How far apart they are, in units of their sizes.
+        _signed_log(offset / subject_size),
+        _signed_log(offset / object_size),
+        _signed_log(offset.abs() / mean_size),
+        _signed_log(overlap / mean_size),
+        _signed_log((objects - subjects) / mean_size.repeat(2, 1)),
+        # In which direction the object lies.
+        offset / (distance + 1),
+        # How much they overlap.
+        torch.stack([shared_area / union_area, shared_area / subject_area, shared_area / object_area]),
     ]
-    return torch.cat(columns).T
+    return torch.cat(features).T
+
+
+def _signed_log(x: Tensor) -> Tensor:
+    """Like x near 0, and like its logarithm far from it."""
+    return x.sign() * (x.abs() + 1).log()

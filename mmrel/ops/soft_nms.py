@@ -4,6 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+_GONE = -np.inf
+
 
 def soft_nms(
     boxes: Tensor,
@@ -31,20 +33,33 @@ def soft_nms(
     """
     x1, y1, x2, y2 = boxes.detach().cpu().numpy().T.copy()
     areas = (x2 - x1) * (y2 - y1)
-    current = scores.detach().cpu().numpy().copy()
-    kept: list[int] = []
+    remaining = scores.detach().cpu().numpy().copy()  # The scores so far; _GONE once a box is taken or dropped.
+    kept_rows: list[int] = []
     kept_scores = []
-    while len(kept) < limit and len(current) and current[i := int(current.argmax())] > -np.inf:
-        kept.append(i)
-        kept_scores.append(current[i])
-        current[i] = -np.inf
-        near = np.flatnonzero((x1 < x2[i]) & (x2 > x1[i]) & (y1 < y2[i]) & (y2 > y1[i]) & (current > -np.inf))
-        widths = np.minimum(x2[near], x2[i]) - np.maximum(x1[near], x1[i])
-        shared = widths * (np.minimum(y2[near], y2[i]) - np.maximum(y1[near], y1[i]))
-        iou = shared / np.maximum(areas[near] + areas[i] - shared, 1e-12)
-        if method == "gaussian":
-            current[near] *= np.exp(-(iou**2) / sigma)
-        else:
-            current[near] *= np.where(iou < iou_threshold, 1, 1 - iou if method == "linear" else 0)
-        current[current < min_score] = -np.inf
-    return torch.tensor(kept, dtype=torch.long, device=boxes.device), scores.new_tensor(np.array(kept_scores))
+    while len(kept_rows) < min(limit, len(remaining)):
+        best = int(remaining.argmax())
+        if not remaining[best] > _GONE:
+            break
+        kept_rows.append(best)
+        kept_scores.append(remaining[best])
+        remaining[best] = _GONE
+
+        touches = (x1 < x2[best]) & (x2 > x1[best]) & (y1 < y2[best]) & (y2 > y1[best])
+        near = np.flatnonzero(touches & (remaining > _GONE))
+        widths = np.minimum(x2[near], x2[best]) - np.maximum(x1[near], x1[best])
+        heights = np.minimum(y2[near], y2[best]) - np.maximum(y1[near], y1[best])
+        shared = widths * heights
+        iou = shared / np.maximum(areas[near] + areas[best] - shared, 1e-12)
+        remaining[near] *= _decay(iou, method, iou_threshold, sigma)
+        remaining[remaining < min_score] = _GONE
+
+    rows = torch.tensor(kept_rows, dtype=torch.long, device=boxes.device)
+    return rows, scores.new_tensor(np.array(kept_scores, dtype=remaining.dtype))
+
+
+def _decay(iou: np.ndarray, method: str, iou_threshold: float, sigma: float) -> np.ndarray:
+    """What the scores of boxes that overlap a better one by `iou` are multiplied by."""
+    if method == "gaussian":
+        return np.exp(-(iou**2) / sigma)
+    past_threshold = 1 - iou if method == "linear" else 0
+    return np.where(iou < iou_threshold, 1, past_threshold)

@@ -1,5 +1,7 @@
 """How the other boxes of an image lie to a pair."""
 
+from itertools import product
+
 import torch
 from torch import Tensor
 
@@ -24,27 +26,67 @@ def surroundings(boxes: Tensor, weights: Tensor) -> Tensor:
     Returns:
         [B, M, M, NUM_SURROUNDINGS].
     """
-    sides = boxes.permute(2, 0, 1).contiguous()
-    own, other = sides[..., None], sides[:, :, None]
-    others = 1 - torch.eye(boxes.shape[1], dtype=boxes.dtype, device=boxes.device)
-    counts = weights[:, None] * others  # [b, i, k]: what k counts for, seen from i
-    held = (overlap_shares(own, other)[1] > _INSIDE) * others  # [b, i, k]: k holds i
-    beside = counts * (1 - held)
+    # At first, [B, M, M] is indexed by image, an end i of a pair, and another box k.
+    corners = boxes.permute(2, 0, 1).contiguous()
+    ends = corners[..., None]  # [4, B, M, 1]
+    others = corners[:, :, None]  # [4, B, 1, M]
+    is_other = 1 - torch.eye(boxes.shape[1], dtype=boxes.dtype, device=boxes.device)
+    counts = weights[:, None] * is_other  # What k counts for, seen from i.
+    holds = (overlap_shares(ends, others).of_first > _INSIDE) * is_other  # Whether k holds i.
+    counts_beside = counts * (1 - holds)  # Only if k does not hold i.
+    counts_holding = counts * holds
 
-    gaps = (torch.maximum(own[:2], other[:2]) - torch.minimum(own[2:], other[2:])).relu().square().sum(0)
-    centres = (other[:2] + other[2:]) / 2
-    order = (gaps + 1e-3 * (centres - centres.mT).square().sum(0)).argsort(dim=2)
-    ordered = beside.gather(2, order)
-    nearer = torch.zeros_like(counts).scatter(2, order, ordered.cumsum(2) - ordered)
+    # These are indexed by image, subject and object.
+    nearer = _count_nearer(ends, others, counts_beside)
+    between = _count_between(ends, others, counts_beside, is_beside=is_other - holds)
+    holding_both = counts_holding @ holds.mT
+    holding_subject = counts_holding.sum(dim=2, keepdim=True)
+    inside_subject = (holds.mT * counts).sum(dim=2, keepdim=True).expand_as(holding_both)
+    features = [
+        nearer,
+        nearer.mT,
+        between,
+        holding_both,
+        holding_subject - holding_both,
+        holding_subject.mT - holding_both,
+        inside_subject,
+    ]
+    return torch.stack(features, dim=3).relu().log1p()
 
-    # Along an axis, k is in the union unless it is before both ends or after both. Multiplied out, that is 9 products.
-    before, after = (centres < own[:2]).to(boxes.dtype), (centres > own[2:]).to(boxes.dtype)
-    across, down = ([(1, others), (-1, before[axis]), (-1, after[axis])] for axis in (0, 1))
-    between, apart = torch.zeros_like(counts), others - held
-    for sign, term in ((x_sign * y_sign, x * y) for x_sign, x in across for y_sign, y in down):
-        between = between + sign * (term * beside) @ (term * apart).mT
 
-    both, holders = (held * counts) @ held.mT, (held * counts).sum(2, keepdim=True)
-    contents = (held.mT * counts).sum(2, keepdim=True).expand_as(both)
-    columns = [nearer, nearer.mT, between, both, holders - both, holders.mT - both, contents]
-    return torch.stack(columns, dim=3).relu().log1p()
+def _centres(boxes: Tensor) -> Tensor:
+    """From [4, ...] to [2, ...]."""
+    return (boxes[:2] + boxes[2:]) / 2
+
+
+def _count_nearer(ends: Tensor, others: Tensor, counts: Tensor) -> Tensor:
+    """[B, M, M]: for a subject and an object, the sum of `counts` over the boxes that are nearer to the subject."""
+    gaps = (torch.maximum(ends[:2], others[:2]) - torch.minimum(ends[2:], others[2:])).relu()
+    centres = _centres(others)
+    # The gap between two boxes decides. Among those that touch, the distance between their centres does.
+    distances = gaps.square().sum(dim=0) + 1e-3 * (centres - centres.mT).square().sum(dim=0)
+    near_to_far = distances.argsort(dim=2)
+    sorted_counts = counts.gather(2, near_to_far)
+    counts_before = sorted_counts.cumsum(dim=2) - sorted_counts
+    return torch.zeros_like(counts).scatter(2, near_to_far, counts_before)
+
+
+def _count_between(ends: Tensor, others: Tensor, counts: Tensor, is_beside: Tensor) -> Tensor:
+    """[B, M, M]: the sum of `counts` over the boxes that are beside both ends, with their centres in the pair's union.
+
+    Along an axis, k is in the union unless it is before both ends or after both:
+    1 − before(subject, k)·before(object, k) − after(subject, k)·after(object, k). Multiplied out for the two axes,
+    that is nine terms, and the sum of each over k is a matrix product. No [M, M, M] is formed.
+    """
+    centres = _centres(others)
+    before = (centres < ends[:2]).to(counts.dtype)  # [axis, B, M, M]
+    after = (centres > ends[2:]).to(counts.dtype)
+    anywhere = counts.new_ones(())
+    x_terms = [(1, anywhere), (-1, before[0]), (-1, after[0])]
+    y_terms = [(1, anywhere), (-1, before[1]), (-1, after[1])]
+
+    total = torch.zeros_like(counts)
+    for (x_sign, x_term), (y_sign, y_term) in product(x_terms, y_terms):
+        term = x_term * y_term
+        total = total + x_sign * y_sign * (term * counts) @ (term * is_beside).mT
+    return total

@@ -104,3 +104,13 @@ def test_lists_of_very_different_lengths_give_what_each_gives_alone():
     assert [lists.rows[where].shape for where, _ in lists.by_length(lambda _: 9)] == [(2, 90), (1, 40), (1, 5)]
     alone = torch.cat([module.predict(found[labels == label]).scores for label in range(4)])
     torch.testing.assert_close(module.predict(found).scores, alone.sort(descending=True).values)
+
+
+def test_under_autocast_the_logits_keep_all_their_digits():
+    module, (found, _) = small_nms().float().rescorer, scene()
+    found = replace(found, boxes=found.boxes.float(), scores=found.scores.float(), feats=found.feats.float())
+    lists = class_lists(found, 7)
+    with torch.autocast("cpu", torch.bfloat16):
+        logits = module(found, lists)
+    torch.testing.assert_close(logits, module(found, lists), atol=0.02, rtol=0)
+    assert (logits != logits.bfloat16()).float().mean() > 0.9

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from mmrel.errors import MMRelError
 from mmrel.models.layers import RelationAttention
-from mmrel.ops import attention
+from mmrel.ops import attention, tiles
 from mmrel.ops.box_pairs import BoxPairs
 from tests import formulas
 from tests.helpers import random_boxes
@@ -31,7 +31,7 @@ def test_matches_the_formula(count, heads, seed):
 
 @pytest.mark.parametrize("batch, count", [(1, 75), (5, 14)])
 def test_tiles_give_the_formula(monkeypatch, batch, count):
-    monkeypatch.setattr(attention, "_CPU_TILE", 64)
+    monkeypatch.setattr(tiles, "_CPU_TILE", 64)
     monkeypatch.setattr(attention, "_MAX_STORED_PAIRS", 64)
     module, (feats, boxes) = formulas.randomised(RelationAttention(16, 4)), inputs(batch * count)
     sets, set_boxes = feats.view(batch, count, -1), boxes.view(batch, count, 4)
@@ -68,12 +68,6 @@ def test_shuffling_and_moving_the_boxes_only_shuffles_the_output(seed):
     module, (feats, boxes) = formulas.randomised(RelationAttention(16, 4)), inputs(10)
     order = torch.randperm(10)
     torch.testing.assert_close(module(feats[order], boxes[order] + 37), module(feats, boxes)[order])
-
-
-def test_neighbours_limit_the_keys():
-    module, (feats, boxes) = formulas.randomised(RelationAttention(16, 2)), inputs(8)
-    expected = formulas.relation(module, feats, boxes, num_keys=3)
-    torch.testing.assert_close(module(feats, boxes, neighbours=torch.arange(3).expand(8, 3)), expected)
 
 
 def test_without_geometry_it_is_plain_attention():

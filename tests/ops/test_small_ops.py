@@ -10,7 +10,7 @@ from mmrel.ops.linear import linear
 from mmrel.ops.pair_layout import dual_masks, layout_features, union_boxes
 from mmrel.ops.ranking import best_within
 from mmrel.ops.soft_nms import soft_nms
-from mmrel.ops.suppression import best_survivors, grouped_nms
+from mmrel.ops.suppression import best_survivors, grouped_nms, suppress
 from tests import formulas
 from tests.formulas import assert_same_with_gradients, iou
 from tests.helpers import random_boxes
@@ -91,3 +91,25 @@ def test_the_best_survivors_are_those_of_a_full_nms(seed, limit, threshold):
     for rows in torch.arange(120).split(70):
         expected += rows[torchvision.ops.nms(boxes[rows], scores[rows], threshold)][:limit].tolist()
     assert best_survivors(boxes, scores, images, images, threshold, limit).tolist() == expected
+
+
+class WithoutFloat64(torch.Tensor):
+    """Stands for a tensor on a device such as Apple's: what is computed from it stays there, until `cpu` is called."""
+
+    @classmethod
+    def __torch_function__(cls, function, types, args=(), kwargs=None):
+        result = super().__torch_function__(function, types, args, kwargs)
+        if function is torch.Tensor.cpu:
+            return result.as_subclass(torch.Tensor)
+        if isinstance(result, cls):
+            assert result.as_subclass(torch.Tensor).dtype != torch.float64, f"{function} made float64 on the device"
+        return result
+
+
+@pytest.mark.parametrize("settings", [dict(type="nms", iou_threshold=0.5), dict(type="soft_nms", method="gaussian")])
+def test_a_far_group_keeps_its_fractions_of_a_pixel_without_float64_on_the_device(settings):
+    boxes = torch.tensor([[0.0, 0, 1.5, 1.5], [0.6, 0, 2.1, 1.5], [3000, 3000, 4000, 4000]])  # The first IoU is 3 / 7.
+    inputs = boxes, torch.tensor([0.9, 0.8, 0.1]), torch.tensor([9000, 9000, 0])
+    rows, scores = suppress(*(tensor.as_subclass(WithoutFloat64) for tensor in inputs), settings, limit=9)
+    decay = 1 if settings["type"] == "nms" else math.exp(-((3 / 7) ** 2) / 0.5)
+    assert rows.tolist() == [0, 1, 2] and scores.tolist() == pytest.approx([0.9, 0.8 * decay, 0.1])

@@ -1,19 +1,15 @@
 """The ways in which boxes can enter a relation module."""
 
+import math
+
 import torch
 from mmdet.registry import MODELS
 from torch import Tensor, nn
 
 from mmrel.models.layers.linear import init_as_published
 from mmrel.ops.attention import PairWeights
-from mmrel.ops.box_pairs import (
-    NUM_WAVES,
-    OVERLAP_CHANNELS,
-    BoxPairs,
-    centres_and_sizes,
-    geometric_weights,
-    size_rotation,
-)
+from mmrel.ops.box_pairs import OVERLAP_CHANNELS, BoxPairs, centres_and_sizes, sines_and_cosines, wavelengths
+from mmrel.ops.geometric_weights import EMBEDDING_CHANNELS, geometric_weights, size_rotation
 
 _GAIN = 16.0  # Lets a bias of a few parameters move within a few thousand steps, at the detector's learning rate.
 _MAX_LOGIT = 30.0  # Keeps G and its sums far inside float32.
@@ -26,19 +22,13 @@ class SinusoidalGeometry(nn.Linear):
     A module that replaces it takes `num_heads` and has `pair_weights`.
 
     Args:
-        local: start with heads that look only at nearby boxes, from about a width away down to nearly the same centre.
-            The paper starts at random, which takes far more steps to learn what overlap is.
         fused: on a GPU, use the Triton kernel that computes the geometry inside the attention.
     """
 
-    def __init__(self, num_heads: int, local: bool = False, fused: bool = False) -> None:
-        super().__init__(64, num_heads)
+    def __init__(self, num_heads: int, fused: bool = False) -> None:
+        super().__init__(EMBEDDING_CHANNELS, num_heads)
         self.fused = fused
         init_as_published(self)
-        if local:  # The slowest sine of ln(offset) rises steadily, so G = −sin x − sin y − c falls to 0 with distance.
-            with torch.no_grad():
-                self.weight.zero_().view(num_heads, 4, 2, NUM_WAVES)[:, :2, 0, -1] = -1
-                self.bias.copy_(-torch.linspace(0.1, 1, num_heads))
 
     def pair_weights(self) -> PairWeights:
         """The function that the attention calls on each tile of one forward pass."""
@@ -59,10 +49,12 @@ class UnaryGeometry(nn.Module):
 
     def forward(self, feats: Tensor, boxes: Tensor) -> Tensor:
         """`feats` [..., C] plus C / 8 sines and cosines each of the boxes' x, y, w and h."""
-        waves = -(-feats.shape[-1] // 8)
-        lengths = 1000 ** (torch.arange(waves, dtype=boxes.dtype, device=boxes.device) / waves)
-        angles = torch.cat(centres_and_sizes(boxes), dim=-1)[..., None] / lengths
-        return feats + torch.cat([angles.sin(), angles.cos()], dim=-1).flatten(-2)[..., : feats.shape[-1]]
+        channels = feats.shape[-1]
+        num_waves = math.ceil(channels / 8)
+        coordinates = torch.cat(centres_and_sizes(boxes), dim=-1)  # [..., 4]
+        angles = coordinates[..., None] / wavelengths(num_waves, like=boxes)  # [..., 4, num_waves]
+        embedding = sines_and_cosines(angles).flatten(-2)
+        return feats + embedding[..., :channels]
 
 
 @MODELS.register_module()
@@ -82,8 +74,13 @@ class OverlapGeometry(nn.Module):
         return PairWeights(_overlap_weights, (self.hidden.weight, self.hidden.bias, self.output, self.reach))
 
 
-def _overlap_weights(pairs: BoxPairs, weight: Tensor, bias: Tensor, output: Tensor, reach: Tensor) -> Tensor:
-    overlaps = pairs.overlaps.flatten(2)
-    hidden = (weight @ overlaps + bias[:, None]).relu()
-    logits = _GAIN * (output @ hidden + reach[:, None] * (overlaps[:, :1] - 1))
-    return logits.clamp(-_MAX_LOGIT, _MAX_LOGIT).exp().unflatten(2, pairs.overlaps.shape[2:])
+def _overlap_weights(
+    pairs: BoxPairs, hidden_weight: Tensor, hidden_bias: Tensor, output_weight: Tensor, reach: Tensor
+) -> Tensor:
+    """G as [B, H, N, M], from two layers on `pairs.overlaps` and a term that falls as the boxes part."""
+    overlaps = pairs.overlaps.flatten(2)  # [B, 7, N × M]
+    iou = overlaps[:, :1]
+    hidden = (hidden_weight @ overlaps + hidden_bias[:, None]).relu()  # [B, channels, N × M]
+    logits = _GAIN * (output_weight @ hidden + reach[:, None] * (iou - 1))  # [B, H, N × M]
+    weights = logits.clamp(-_MAX_LOGIT, _MAX_LOGIT).exp()
+    return weights.unflatten(2, pairs.overlaps.shape[2:])

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 from mmdet.registry import MODELS
@@ -56,23 +55,22 @@ class RelationAttention(nn.Module):
             geometry = dict(type=geometry)
         self.geometry = MODELS.build(geometry, default_args=dict(num_heads=num_heads)) if geometry else None
 
-    def forward(self, feats: Tensor, boxes: Tensor, neighbours: Tensor | None = None) -> Tensor:
+    def forward(self, feats: Tensor, boxes: Tensor) -> Tensor:
         """R(f) for the objects of one image, without the residual.
 
         Args:
             feats: [N, C].
             boxes: [N, 4] as x1, y1, x2, y2.
-            neighbours: [N, K], the objects that each may attend to. All by default.
         """
-        if neighbours is None:
-            return self.attend(feats[None], feats[None], BoxPairs(boxes[None], boxes[None]))[0]
-        feats, pairs = self._placed(feats, boxes), BoxPairs(boxes[:, None], boxes[neighbours])
-        keys, values = self.key(feats)[neighbours], self.value(feats)[neighbours]
-        return self.mix(self.query(feats)[:, None], keys, values, pairs)[:, 0]
+        one_set = feats[None]
+        pairs = BoxPairs(queries=boxes[None], keys=boxes[None])
+        return self.attend(one_set, one_set, pairs)[0]
 
     def attend(self, feats: Tensor, key_feats: Tensor, pairs: BoxPairs) -> Tensor:
         """R(f) [B, N, C] for B separate sets, with keys [B, M, C] that may differ from the queries."""
-        feats, key_feats = self._placed(feats, pairs.queries), self._placed(key_feats, pairs.keys)
+        if isinstance(self.geometry, UnaryGeometry):
+            feats = self.geometry(feats, pairs.queries)
+            key_feats = self.geometry(key_feats, pairs.keys)
         return self.mix(self.query(feats), self.key(key_feats), self.value(key_feats), pairs)
 
     @contextmanager
@@ -84,35 +82,49 @@ class RelationAttention(nn.Module):
         finally:
             self._record = None
 
+    def pair_weights(self) -> PairWeights | None:
+        """The geometry's, if the module has any that works on pairs."""
+        return None if self.geometry is None else self.geometry.pair_weights()
+
     def mix(
         self, query: Tensor, key: Tensor, value: Tensor, pairs: BoxPairs, weigh: PairWeights | None = None
     ) -> Tensor:
         """`attend` after its three linear layers. `weigh` stands in for the module's own pair weights."""
-        query, key, value = (x.unflatten(2, (self.num_heads, -1)) for x in (query, key, value))
-        geometry: Any = self.geometry
-        fused = isinstance(geometry, SinusoidalGeometry) and geometry.fused and query.is_cuda and pairs.count
-        if weigh is None and geometry is not None:
-            weigh = geometry.pair_weights()
+        query = self._split_heads(query)
+        key = self._split_heads(key)
+        value = self._split_heads(value)
+        if weigh is None:
+            weigh = self.pair_weights()
         if self._record is not None:
             self._record.append((pairs, attention_weights(query, key, pairs, weigh)))
+
         if self.offsets is not None:
             return self._mix_with_offsets(query, key, value, pairs, weigh)
-        if fused:
-            from mmrel.ops import fused_attention  # Triton comes only with GPU builds of torch.
+        geometry = self.geometry
+        if isinstance(geometry, SinusoidalGeometry) and geometry.fused and query.is_cuda and pairs.count > 0:
+            from mmrel.ops.fused_attention import can_fuse, fused_relation_attention  # CPU builds have no Triton.
 
-            return fused_attention.fused_relation_attention(query, key, value, pairs, *geometry.parameters()).flatten(2)
+            if can_fuse(query.device):
+                return fused_relation_attention(query, key, value, pairs, geometry.weight, geometry.bias).flatten(2)
         return relation_attention(query, key, value, pairs, weigh).flatten(2)
+
+    def _split_heads(self, x: Tensor) -> Tensor:
+        """From [B, N, C] to [B, N, H, C / H]."""
+        return x.unflatten(2, (self.num_heads, -1))
 
     def _mix_with_offsets(
         self, query: Tensor, key: Tensor, value: Tensor, pairs: BoxPairs, weigh: PairWeights | None
     ) -> Tensor:
         """The keys' boxes ride along as four more values of each head, so all is mixed in their precision."""
         assert self.offsets is not None
-        boxes, own = pairs.keys[:, :, None].expand(-1, -1, self.num_heads, -1), pairs.queries[:, :, None]
-        query, key, value = (x.to(boxes.dtype) for x in (query, key, torch.cat([value.to(boxes.dtype), boxes], dim=3)))
-        mixed = relation_attention(query, key, value, pairs, weigh)
-        sides = (mixed[..., -4:] - own) / (own[..., 2:] - own[..., :2]).clamp(min=1).repeat(1, 1, 1, 2)
-        return mixed[..., :-4].flatten(2) + _OFFSET_GAIN * (2 * sides).tanh().flatten(2) @ self.offsets
+        precision = pairs.keys.dtype
+        key_boxes = pairs.keys[:, :, None].expand(-1, -1, self.num_heads, -1)  # [B, M, H, 4]
+        values_and_boxes = torch.cat([value.to(precision), key_boxes], dim=3)
+        mixed = relation_attention(query.to(precision), key.to(precision), values_and_boxes, pairs, weigh)
+        mixed_values, mixed_boxes = mixed[..., :-4], mixed[..., -4:]
 
-    def _placed(self, feats: Tensor, boxes: Tensor) -> Tensor:
-        return self.geometry(feats, boxes) if isinstance(self.geometry, UnaryGeometry) else feats
+        own_boxes = pairs.queries[:, :, None]  # [B, N, 1, 4]
+        own_sizes = (own_boxes[..., 2:] - own_boxes[..., :2]).clamp(min=1).repeat(1, 1, 1, 2)  # w, h, w, h
+        side_offsets = (mixed_boxes - own_boxes) / own_sizes  # [B, N, H, 4]
+        squashed = _OFFSET_GAIN * (2 * side_offsets).tanh().flatten(2)
+        return mixed_values.flatten(2) + squashed @ self.offsets

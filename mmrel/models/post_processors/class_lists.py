@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,6 +13,19 @@ from mmrel.ops.ranking import rank_within
 from mmrel.structures import Detections
 
 _SHORT = 32  # Below this length, padding costs less than another call.
+_EMPTY = -1  # In place of a row or a score, where a list has none.
+
+
+class Run(NamedTuple):
+    """Consecutive lists of similar length.
+
+    Attributes:
+        index: cuts those lists, at the length of the longest, out of a tensor [L, K, ...].
+        has_padding: whether any of them is shorter than that.
+    """
+
+    index: tuple[slice, slice]
+    has_padding: bool
 
 
 @dataclass
@@ -28,22 +42,24 @@ class ClassLists:
     valid: Tensor
     images: Tensor
 
-    def by_length(self, most_lists: Callable[[int], int]) -> Iterator[tuple[tuple[slice, slice], bool]]:
-        """Runs of lists of similar length, cut to that length, and whether they have padding.
-
-        Attention costs the square of the length, and most classes have few candidates.
+    def by_length(self, most_lists: Callable[[int], int]) -> Iterator[Run]:
+        """All lists, in runs. Attention costs the square of the length, and most classes have few candidates.
 
         Args:
             most_lists: how many lists of a length a run may have.
         """
         if exporting():
-            yield (slice(None), slice(None)), True
+            yield Run(index=(slice(None), slice(None)), has_padding=True)
             return
-        lengths, start = self.valid.sum(1).tolist(), 0
+        lengths = self.valid.sum(dim=1).tolist()
+        start = 0
         for end in range(1, len(lengths) + 1):
-            longest = lengths[start]
-            if end == len(lengths) or end - start == most_lists(longest) or longest > max(_SHORT, 2 * lengths[end]):
-                yield (slice(start, end), slice(longest)), lengths[end - 1] < longest
+            longest, shortest = lengths[start], lengths[end - 1]
+            is_last = end == len(lengths)
+            is_full = end - start == most_lists(longest)
+            next_is_much_shorter = not is_last and longest > max(_SHORT, 2 * lengths[end])
+            if is_last or is_full or next_is_much_shorter:
+                yield Run(index=(slice(start, end), slice(longest)), has_padding=shortest < longest)
                 start = end
 
 
@@ -51,21 +67,37 @@ class ClassLists:
 def class_lists(candidates: Detections, limit: int, min_best_score: float = 0.0) -> ClassLists:
     """The `limit` best candidates of each class whose best reaches `min_best_score`."""
     scores, labels = candidates.scores, candidates.labels
-    groups = candidates.images * (labels.max() + 1 if len(labels) else 1) + labels
-    rows = torch.isin(groups, groups[scores >= min_best_score].unique()).nonzero()[:, 0]
+    num_classes = labels.max() + 1 if len(labels) else 1
+    groups = candidates.images * num_classes + labels  # One for each class of each image.
+    strong_groups = groups[scores >= min_best_score].unique()
+    rows = torch.isin(groups, strong_groups).nonzero()[:, 0]
+
     order, ranks = rank_within(groups[rows], scores[rows])
-    rows, ranks = rows[order][ranks < limit], ranks[ranks < limit]
-    best = rows[ranks == 0]
-    table = rows.new_full((len(best), int(ranks.max()) + 1 if len(rows) else 0), -1)
-    table[(ranks == 0).cumsum(0) - 1, ranks] = rows
-    longest_first = (table >= 0).sum(1).argsort(descending=True, stable=True)
-    table, best = table[longest_first], best[longest_first]
-    return ClassLists(table.clamp(min=0), table >= 0, candidates.images[best])
+    within_limit = ranks < limit
+    rows = rows[order][within_limit]
+    ranks = ranks[within_limit]
+
+    starts_a_list = ranks == 0
+    first_rows = rows[starts_a_list]  # [L]
+    list_indices = starts_a_list.cumsum(dim=0) - 1
+    longest = int(ranks.max()) + 1 if len(rows) else 0
+    table = rows.new_full((len(first_rows), longest), _EMPTY)  # [L, K]
+    table[list_indices, ranks] = rows
+
+    lengths = (table != _EMPTY).sum(dim=1)
+    longest_first = lengths.argsort(descending=True, stable=True)
+    table = table[longest_first]
+    images = candidates.images[first_rows[longest_first]]
+    return ClassLists(rows=table.clamp(min=0), valid=table != _EMPTY, images=images)
 
 
 def full_class_lists(candidates: Detections, limit: int, min_best_score: float, num_classes: int) -> ClassLists:
     """The same for one image, all `limit` long, which makes their length known when a graph is exported."""
-    own = candidates.labels == torch.arange(num_classes, device=candidates.labels.device)[:, None]
-    scores, rows = F.pad(torch.where(own, candidates.scores, -1), (0, limit), value=-1).topk(limit, dim=1)
-    valid = (scores >= 0) & (scores[:, :1] >= min_best_score)
-    return ClassLists(rows * valid, valid, rows[:, 0] * 0)
+    classes = torch.arange(num_classes, device=candidates.labels.device)
+    is_of_class = candidates.labels == classes[:, None]  # [L, N]
+    class_scores = torch.where(is_of_class, candidates.scores, _EMPTY)
+    class_scores = F.pad(class_scores, (0, limit), value=_EMPTY)  # There may be fewer candidates than `limit`.
+    scores, rows = class_scores.topk(limit, dim=1)  # [L, K]
+    class_is_strong = scores[:, :1] >= min_best_score
+    valid = (scores >= 0) & class_is_strong
+    return ClassLists(rows=rows * valid, valid=valid, images=torch.zeros_like(rows[:, 0]))

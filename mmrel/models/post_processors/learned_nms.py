@@ -45,9 +45,15 @@ class LearnedNMS(nn.Module):
         max_per_img: int = 100,
     ) -> None:
         super().__init__()
-        self.candidate_thr, self.score_thr, self.max_per_img = candidate_thr, score_thr, max_per_img
-        sizes = dict(in_channels=in_channels * appearance, num_classes=num_classes, thresholds=thresholds)
-        self.rescorer: Rescorer = MODELS.build(dict(type="NeighbourRescorer") | dict(rescorer or {}) | sizes)
+        self.candidate_thr = candidate_thr
+        self.score_thr = score_thr
+        self.max_per_img = max_per_img
+        rescorer_cfg: dict = dict(rescorer or {})
+        rescorer_cfg.setdefault("type", "NeighbourRescorer")
+        rescorer_cfg.update(
+            in_channels=in_channels if appearance else 0, num_classes=num_classes, thresholds=thresholds
+        )
+        self.rescorer: Rescorer = MODELS.build(rescorer_cfg)
         self.shift: Tensor
         self.register_buffer("shift", torch.zeros(()))
 
@@ -57,19 +63,22 @@ class LearnedNMS(nn.Module):
         return rows[self.rescorer.shortlist(candidates[rows], self.max_per_img)]
 
     def loss(self, candidates: Detections, samples: SampleList) -> dict[str, Tensor]:
-        return self.rescorer.loss(candidates[self.shortlist(candidates)].compact(), samples)
+        shortlisted = candidates[self.shortlist(candidates)].compact()
+        return self.rescorer.loss(shortlisted, samples)
 
     def rescore(self, shortlisted: Detections) -> tuple[Detections, Tensor]:
         """All of them with their final scores and boxes, and the rows to return: each image's best, best first."""
         rescored = self.rescorer.rescore(shortlisted)
-        rows = best_within(rescored.images, rescored.scores, self.max_per_img)
-        return replace(rescored, scores=shifted(rescored.scores, self.shift)), rows[
-            rescored.scores[rows] >= self.score_thr
-        ]
+        best_rows = best_within(rescored.images, rescored.scores, self.max_per_img)
+        kept_rows = best_rows[rescored.scores[best_rows] >= self.score_thr]
+        return replace(rescored, scores=shifted(rescored.scores, self.shift)), kept_rows
 
     def predict(self, candidates: Detections, shortlisted: bool = False) -> Detections:
-        rescored, rows = self.rescore(candidates if shortlisted else candidates[self.shortlist(candidates)].compact())
-        return rescored[rows]
+        """The detections. `shortlisted` says that `candidates` are already only the rows that `shortlist` names."""
+        if not shortlisted:
+            candidates = candidates[self.shortlist(candidates)].compact()
+        rescored, kept_rows = self.rescore(candidates)
+        return rescored[kept_rows]
 
     @torch.no_grad()
     def forward(self, boxes: Tensor, scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -83,9 +92,16 @@ class LearnedNMS(nn.Module):
         Returns:
             The detections' boxes, scores and labels, best first, and the rows of the input that they came from.
         """
-        boxes, scores, labels = (torch.as_tensor(x, device=self.shift.device) for x in (boxes, scores, labels))
-        _check(boxes, scores, labels, self.rescorer.num_classes)
-        candidates = Detections.without_features(boxes.to(self.shift), scores.to(self.shift), labels.long())
+        boxes = torch.as_tensor(boxes)
+        scores = torch.as_tensor(scores)
+        labels = torch.as_tensor(labels)
+        _validate(boxes, scores, labels, self.rescorer.num_classes)
+
+        # The type changes before the device does: numpy's arrays are float64, which not every device has.
+        device, dtype = self.shift.device, self.shift.dtype
+        candidates = Detections.without_features(
+            boxes=boxes.to(dtype).to(device), scores=scores.to(dtype).to(device), labels=labels.long().to(device)
+        )
         found = self.predict(candidates[self.shortlist(candidates)], shortlisted=True)
         return found.boxes, found.scores, found.labels, found.regions
 
@@ -95,13 +111,15 @@ def shifted(scores: Tensor, shift: Tensor) -> Tensor:
     return scores / (scores + (1 - scores) * (-shift).exp())
 
 
-def _check(boxes: Tensor, scores: Tensor, labels: Tensor, num_classes: int) -> None:
+def _validate(boxes: Tensor, scores: Tensor, labels: Tensor, num_classes: int) -> None:
     if scores.dim() != 1 or boxes.shape != (len(scores), 4) or labels.shape != scores.shape:
         shapes = ", ".join(str(list(x.shape)) for x in (boxes, scores, labels))
         raise MMRelError(f"Learned NMS takes one image's boxes [N, 4], scores [N] and labels [N], not {shapes}.")
-    if not (boxes.isfinite().all() and (boxes[:, 2:] >= boxes[:, :2]).all()):
+    ends_after_start = boxes[:, 2:] >= boxes[:, :2]
+    if not (boxes.isfinite().all() and ends_after_start.all()):
         raise MMRelError("Learned NMS takes finite boxes as x1, y1, x2, y2, and some of these end before they start.")
     if not ((scores >= 0) & (scores <= 1)).all():
         raise MMRelError("Learned NMS takes scores from 0 to 1. Are these logits?")
-    if not ((labels >= 0) & (labels < num_classes) & (labels == labels.long())).all():
+    is_whole = labels == labels.long()
+    if not (is_whole & (labels >= 0) & (labels < num_classes)).all():
         raise MMRelError(f"This learned NMS knows {num_classes} classes, so labels run from 0 to {num_classes - 1}.")

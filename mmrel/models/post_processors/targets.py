@@ -37,20 +37,30 @@ class Targets(NamedTuple):
 def list_targets(
     candidates: Detections, lists: ClassLists, samples: SampleList, thresholds: Sequence[float]
 ) -> Targets:
-    def per_list(values: list[Tensor]) -> Tensor:  # Padding is boxes without area, which overlap nothing.
-        return pad_sequence(values, batch_first=True)[lists.images]
+    """Match the candidates in `lists` with the objects of their images."""
 
-    boxes = candidates.boxes[lists.rows]
-    objects = F.pad(per_list([sample.gt_instances.bboxes for sample in samples]), (0, 0, 0, 1))  # Never none at all.
-    labels = F.pad(per_list([sample.gt_instances.labels for sample in samples]), (0, 1))
-    same_class = candidates.labels[lists.rows, None] == labels[:, None]
+    def for_each_list(per_image: list[Tensor]) -> Tensor:  # Padding is boxes without area, which overlap nothing.
+        return pad_sequence(per_image, batch_first=True)[lists.images]
+
+    boxes = candidates.boxes[lists.rows]  # [L, K, 4]
+    objects = for_each_list([sample.gt_instances.bboxes for sample in samples])
+    object_labels = for_each_list([sample.gt_instances.labels for sample in samples])
+    objects = F.pad(objects, (0, 0, 0, 1))  # [L, G, 4], with one more so that G is never 0.
+    object_labels = F.pad(object_labels, (0, 1))
+
+    same_class = candidates.labels[lists.rows, None] == object_labels[:, None]  # [L, K, G]
     overlaps = bbox_overlaps(boxes, objects) * (same_class & lists.valid[..., None])
-    regions = [s.ignored_instances.bboxes if "ignored_instances" in s else boxes.new_zeros(0, 4) for s in samples]
-    ignored = (bbox_overlaps(boxes, per_list(regions), mode="iof") > _IGNORED_COVER).any(2)
-    best, owners = overlaps.max(2)
+    best_overlaps, owners = overlaps.max(dim=2)  # [L, K]
+
+    no_regions = boxes.new_zeros(0, 4)
+    ignored_regions = for_each_list(
+        [sample.ignored_instances.bboxes if "ignored_instances" in sample else no_regions for sample in samples]
+    )
+    is_ignored = (bbox_overlaps(boxes, ignored_regions, mode="iof") > _IGNORED_COVER).any(dim=2)
+    finds_an_object = best_overlaps > min(thresholds)
     return Targets(
-        best_candidate_targets(overlaps, boxes.new_tensor(thresholds)),
-        lists.valid & ((best > min(thresholds)) | ~ignored),
-        objects.gather(1, owners[..., None].expand(-1, -1, 4)),
-        overlaps,
+        positive=best_candidate_targets(overlaps, boxes.new_tensor(thresholds)),
+        counted=lists.valid & (finds_an_object | ~is_ignored),
+        objects=objects.gather(1, owners[..., None].expand(-1, -1, 4)),
+        overlaps=overlaps,
     )
