@@ -21,6 +21,9 @@ def test_a_users_study_is_resumed_summed_up_and_never_stale(scenes, tmp_path, mo
 
     def counted(experiment):
         trainings.append(experiment.work_dir)
+        if len(trainings) == 1:
+            with pytest.raises(MMRelError, match="the study mine is running in it already"):
+                ablate(study, scenes, tmp_path, options=TINY)
         if len(trainings) == 2:
             raise KeyboardInterrupt
         return real(experiment)

@@ -64,7 +64,12 @@ def loaded_runner(
 
 def run_test(runner: QuietRunner) -> dict:
     """The metrics, after the split and the rules that they were taken by."""
-    metrics = without_times(runner.test())
+    try:
+        metrics = without_times(runner.test())
+    finally:
+        for hook in runner.hooks:
+            if isinstance(hook, ReportHook):  # It holds the lock of its folder.
+                hook.close()
     rules = dict(split=innermost_dataset(runner.cfg.test_dataloader).get("split"))
     metric = runner.cfg.test_evaluator
     if runner.cfg.model.get("relation_head") and "task" in metric:

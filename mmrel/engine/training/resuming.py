@@ -8,6 +8,7 @@ from pathlib import Path
 from mmengine.config import Config
 from mmengine.runner import CheckpointLoader
 
+from mmrel.compat.checkpoint_io import load_file
 from mmrel.engine.checkpoints.files import stored_config
 from mmrel.engine.training.records import META_KEY, Record, decisive_settings, frozen_digest, input_digests
 from mmrel.engine.training.work_folder import FINAL, step_checkpoints
@@ -41,7 +42,7 @@ class _Saved:
 
 
 def stage_of_checkpoint(path: str) -> str:
-    meta = CheckpointLoader.load_checkpoint(path, "cpu").get("meta", {})
+    meta = _load(path).get("meta", {})
     if META_KEY in meta:
         return Record.from_meta(meta).settings["model.trains"]
     return stored_config(meta).get("model", {}).get("trains", "detector")
@@ -90,8 +91,12 @@ def plan_stage(
 
 def is_built_on(later: Path, stage: str, earlier: Path) -> bool:
     """Whether the final.pth `later`, of `stage`, was trained on the weights that the final.pth `earlier` has now."""
-    later_checkpoint, earlier_checkpoint = (CheckpointLoader.load_checkpoint(str(p), "cpu") for p in (later, earlier))
-    return _frozen_of(later_checkpoint, stage) == frozen_digest(earlier_checkpoint["state_dict"], stage)
+    return _frozen_of(load_file(str(later)), stage) == frozen_digest(load_file(str(earlier))["state_dict"], stage)
+
+
+def _load(path: str) -> dict:
+    """By the loader that mmengine resumes with, which also takes URLs."""
+    return CheckpointLoader.load_checkpoint(path, "cpu", logger="silent")
 
 
 def _frozen_of(checkpoint: dict, stage: str) -> str:
@@ -101,7 +106,7 @@ def _frozen_of(checkpoint: dict, stage: str) -> str:
 
 
 def _read(path: str, wanted: Record, option_keys: Collection[str]) -> _Saved:
-    checkpoint = CheckpointLoader.load_checkpoint(path, "cpu")
+    checkpoint = _load(path)
     meta = checkpoint.get("meta", {})
     record = Record.from_meta(meta) if META_KEY in meta else _inferred_record(checkpoint, wanted, option_keys)
     counter = "epoch" if record.length_key == "max_epochs" else "iter"
