@@ -16,7 +16,7 @@ from mmengine.registry import RUNNERS
 from mmrel.compat.runner import join_processes
 from mmrel.engine.checkpoints.files import open_checkpoint
 from mmrel.engine.checkpoints.trained_model import TrainedModel
-from mmrel.engine.configs import RELATION_STAGES, dotted, with_options
+from mmrel.engine.configs import dotted, with_options
 from mmrel.engine.runner import QuietRunner, device_of
 from mmrel.engine.testing.scoring import build_test_runner, run_test
 from mmrel.engine.training.data_checks import check_data
@@ -163,9 +163,10 @@ class Experiment:
                 f"The {stage} learns on a frozen model. Pass --detector CHECKPOINT, "
                 "or to mmdet's tools --cfg-options detector=CHECKPOINT."
             )
-        for part in self.stages[: self.stages.index(stage)]:
-            if part in RELATION_STAGES and not frozen.model.get(part):
-                raise MMRelError(f"{frozen.source}: has no {part} yet. Train that stage first.")
+        if stage == "relation_head" and self.cfg.model.get("pair_filter") and not frozen.model.get("pair_filter"):
+            raise MMRelError(
+                "The frozen model has no pair_filter yet. Train that stage first, and pass its final.pth as --detector."
+            )
         return frozen
 
     def _refuse_stale_start(self, stage: str) -> None:
