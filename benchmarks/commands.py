@@ -21,6 +21,7 @@ from mmrel.formats.annotations import Annotations, Scene
 from mmrel.formats.coco import write_coco
 from mmrel.formats.folder import open_folder
 from mmrel.formats.images import read_image
+from mmrel.structures import ImageBatch
 
 _PHOTO = Path(__file__).parent.parent / "examples" / "coffee.jpg"
 _NAMES = [f"class {i}" for i in range(150)], [f"predicate {i}" for i in range(50)]
@@ -112,12 +113,13 @@ def default_model() -> Iterator[Row]:
     batch = model.data_preprocessor(batch)
     inputs, samples = batch["inputs"], batch["data_samples"]
     with torch.no_grad():
-        found = model.detect(maps := model.extract_feat(inputs), samples)
+        found = model.detect(maps := model.extract_maps(inputs, samples), samples)
+        images = ImageBatch.of(samples, inputs, maps[0], model.source.strides[0])
         for count in (20, 100):
             crowd = replace(found, scores=(torch.arange(len(found)) < count).float())
             detector, relations = interleaved(
-                lambda: model.detect(model.extract_feat(inputs), samples),
-                lambda crowd=crowd: model._relate(crowd, [len(found)], inputs, maps, samples),
+                lambda: model.detect(model.extract_maps(inputs, samples), samples),
+                lambda crowd=crowd: model.relater.predict(crowd, images),
             )
             cells = milliseconds(detector), milliseconds(relations), f"adds {relations / detector:.1%}"
             yield Row(f"The shipped relation model after DETR, on {count} boxes", *cells, "adds under 5%")

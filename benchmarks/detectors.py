@@ -4,6 +4,7 @@ import copy
 import os
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import mmcv
@@ -17,7 +18,7 @@ from mmengine.optim import build_optim_wrapper
 from benchmarks.measuring import Row, Work, compare, interleaved, milliseconds, random_boxes
 from mmrel.apis import SceneGraphInferencer
 from mmrel.engine.checkpoints.files import open_checkpoint
-from mmrel.engine.configs import load_config, set_image_scale, set_label_counts
+from mmrel.engine.configs import load_config, with_image_scale, with_label_counts
 from mmrel.formats.folder import open_folder
 from mmrel.models import LearnedNMS
 from mmrel.structures import Pairs
@@ -29,7 +30,7 @@ _ACTIVE_CLASSES = 8  # COCO's photos hold 3.5 classes on average; a detector sus
 
 def _stock(model: dict) -> dict:
     """mmdet's own Faster R-CNN, with nothing of mmrel's."""
-    return {key: value for key, value in model.items() if key != "base"} | dict(type="FasterRCNN")
+    return {key: value for key, value in model.items() if key not in ("base", "fast")} | dict(type="FasterRCNN")
 
 
 def _photo(height: int, width: int) -> np.ndarray:
@@ -89,19 +90,19 @@ def default_nms() -> Iterator[Row]:
 @torch.no_grad()
 def _nms_cost(name: str, model: torch.nn.Module, photos: list[np.ndarray], target: str) -> Row:
     """Timed from the heads' outputs on: the difference of two whole passes would drown in their noise."""
-    learned = LearnedNMS(model.adapter.feat_channels, model.adapter.num_classes).eval()
+    learned = LearnedNMS(model.source.feat_channels, model.source.num_classes).eval()
     found = []
     for photo in photos:
         sample = inference_detector(model, photo)
         pixels = torch.from_numpy(mmcv.imresize(photo, sample.img_shape[::-1])).permute(2, 0, 1)
         maps = model.extract_feat(model.data_preprocessor(dict(inputs=[pixels]))["inputs"])
-        found.append((maps, model.adapter.candidates(maps, [sample], learned.candidate_thr)))
+        found.append((maps, model.candidates(maps, [sample], learned.candidate_thr)))
 
     def post_process() -> None:
         for maps, candidates in found:
             shortlisted = candidates[learned.shortlist(candidates)].compact()
             if not hasattr(model, "roi_head"):  # A dense head's features are pooled for learned NMS alone.
-                model.adapter.look_at(maps, [shortlisted.boxes])
+                model.source.box_features(maps, [], [shortlisted.boxes])
             learned.predict(shortlisted, shortlisted=True)
 
     whole, own = (t / len(photos) for t in interleaved(lambda: inference_detector(model, photos), post_process))
@@ -115,7 +116,7 @@ def training_step() -> Iterator[Row]:
         cfg = load_config(name)
         if not joint:
             cfg.model.pop("post_processor", None)
-        set_label_counts(cfg.model, ["a", "b", "c"], [])
+        cfg.model = with_label_counts(cfg.model, ["a", "b", "c"], [])
         torch.manual_seed(0)
         model = MODELS.build(_stock(cfg.model) if amp is None else cfg.model | dict(amp=amp))
         model.init_weights()
@@ -135,22 +136,25 @@ def training_step() -> Iterator[Row]:
 def _drnet(**changes: object) -> torch.nn.Module:
     cfg = load_config("drnet_r18_small")
     cfg.merge_from_dict({"model.test_cfg.rcnn.score_thr": 0.0, "model.pairing.score_thr": 0.0} | changes)
-    set_label_counts(cfg.model, list("abcdefghijklm"), list("pqrst"))
-    set_image_scale(cfg)
+    cfg.model = with_label_counts(cfg.model, list("abcdefghijklm"), list("pqrst"))
+    cfg = with_image_scale(cfg)
     return _loaded(cfg)
+
+
+@torch.no_grad()
+def _triplets(head: torch.nn.Module, pairs: Pairs) -> object:
+    return head.select(head.score(pairs, labels_known=True))
 
 
 def drnet() -> Iterator[Row]:
     crop = dict(_delete_=True, type="UnionCrop", backbone=dict(type="ResNet", depth=18), backbone_channels=512)
     models = _drnet(**{"model.relation_head.appearance": crop, "model.relation_head.chunk_size": 16}), _drnet()
-    pixels, given = torch.randn(1, 3, 480, 640), sample_of(random_boxes(20, 640, 480)).gt_instances
+    pixels, sample = torch.randn(1, 3, 480, 640), sample_of(random_boxes(20, 640, 480))
     with torch.no_grad():
         maps = models[1].extract_feat(pixels)
-        found = models[1].adapter.describe(maps, [given])
+        found = models[1].describe(maps, [sample], [sample.gt_instances])
     pairs = Pairs(found, *all_pairs(found.images), torch.tensor([[640.0, 480]]), pixels, maps[0], 8)
-    per_pair, pooled = (
-        torch.no_grad()(lambda model=model: model.relation_head.predict(pairs, True)) for model in models
-    )
+    per_pair, pooled = (partial(_triplets, model.relation_head, pairs) for model in models)
     yield from compare(per_pair, {"DR-Net's head on 20 detections (380 pairs)": (pooled, "30×")})
 
     photo, alone = _photo(480, 640), _drnet(**{"model.relation_head": None, "model.pair_filter": None})

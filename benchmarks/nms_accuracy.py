@@ -11,7 +11,7 @@ from pathlib import Path
 from mmrel.apis import train
 from mmrel.engine.judging.comparison import LEARNED, NMS_SWEEP, OWN, SOFT_NMS_SWEEP, compare_suppression
 from mmrel.engine.testing.scoring import loaded_runner
-from mmrel.engine.training.experiment import CACHE
+from mmrel.engine.training.work_folder import CACHE
 from mmrel.tables import BOX_METRICS
 
 
@@ -21,7 +21,7 @@ def one_seed(args: argparse.Namespace, seed: int) -> dict[str, dict]:
     final = train("learned-nms", args.data, folder, detector=args.detector, resume=True, amp=args.amp, options=options)
     on_val = json.loads((folder / "comparison.json").read_text())
     tuned = {name: settings for name, settings in (NMS_SWEEP | SOFT_NMS_SWEEP).items() if name in on_val}
-    with loaded_runner(final, options={"test_dataloader.dataset.split": "test", "model.amp": args.amp}) as (runner, _):
+    with loaded_runner(final, options={"test_dataloader.dataset.split": "test", "model.amp": args.amp}) as runner:
         on_test = compare_suppression(runner.detector, runner.test_dataloader.dataset, tuned)
     best = max(tuned, key=lambda name: on_val[name][BOX_METRICS[0]])
     names = {"own NMS": OWN, "tuned NMS": next(iter(tuned)), "best rival": best, "learned": LEARNED}

@@ -7,8 +7,8 @@ from contextlib import redirect_stdout
 import numpy as np
 import torch
 
+from mmrel.engine.checkpoints.building import build_model
 from mmrel.engine.checkpoints.files import open_checkpoint
-from mmrel.engine.testing.scoring import built_model
 from mmrel.formats.folder import open_folder
 from mmrel.structures import Detections, Pairs, instances_of
 from mmrel.structures.pairs import all_pairs
@@ -21,7 +21,10 @@ def _scores(model: torch.nn.Module, data: str, split: str) -> tuple[np.ndarray, 
     for scene in open_folder(data).split(split).renamed(names["classes"], names["predicates"]).scenes:
         given = instances_of(scene)
         found = Detections.without_features(given.bboxes, given.scores, given.labels)
-        found, size = found.translated(given.labels, len(names["classes"])), torch.tensor([[scene.width, scene.height]])
+        found, size = (
+            found.with_certain_labels(given.labels, len(names["classes"])),
+            torch.tensor([[scene.width, scene.height]]),
+        )
         pairs = Pairs(found, *all_pairs(found.images), size.float(), found.feats, found.feats, 1)
         own = model.pair_filter(pairs).softmax(1)[:, 1].numpy()
         scores.append(own * ((-own).argsort().argsort() < model.pair_filter.max_pairs))
@@ -36,7 +39,7 @@ def main() -> None:
     parser.add_argument("data")
     args = parser.parse_args()
     with redirect_stdout(sys.stderr):
-        model = built_model(open_checkpoint(args.checkpoint))
+        model = build_model(open_checkpoint(args.checkpoint))
     for split in ("train", "val"):
         scores, true = _scores(model, args.data, split)
         kept = scores >= model.pair_filter.score_thr

@@ -43,7 +43,7 @@ def _scores(head: object, scene: Scene) -> np.ndarray:
     )
     subjects, _, objects = given.labels.new_tensor(scene.relations).unbind(1)
     pairs = Pairs(found, subjects, objects, given.bboxes.new_tensor([[scene.width, scene.height]]), nothing, nothing, 1)
-    return head.score(pairs, labels_known=True, known_related=True).detach().numpy()
+    return head.score(pairs, labels_known=True, num_asked=len(pairs)).scores.detach().numpy()
 
 
 def _cells(scenes: Sequence[Scene], scores: Sequence[np.ndarray]) -> list[str]:

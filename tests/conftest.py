@@ -24,6 +24,12 @@ def seeded():
 
 
 @pytest.fixture
+def with_bfloat16(monkeypatch):
+    """`amp` then computes in 16 bits on any processor, if need be by emulation."""
+    monkeypatch.setattr("mmrel.models.precision.cpu_has_bfloat16", lambda: True)
+
+
+@pytest.fixture
 def tmp_path(tmp_path):
     """Checkpoints are large, so each test's folder goes as soon as it ends."""
     yield tmp_path

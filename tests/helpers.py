@@ -1,5 +1,6 @@
 """Small inputs and models that several test files use."""
 
+import re
 import socket
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from mmdet.registry import MODELS
 from mmdet.structures import DetDataSample
 from mmengine.structures import InstanceData
 
-from mmrel.engine.configs import load_config, nested_dicts, set_label_counts, wrapped
+from mmrel.engine.configs import as_relation_detector, load_config, nested_dicts, with_label_counts
 from mmrel.structures import relation_data
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -59,8 +60,10 @@ def sample_of(boxes, labels=None, relations=(), size=96, ignored=()):
 def tiny_model(config, **options):
     """A packaged config's model, shrunk, for three classes and two predicates."""
     cfg = load_config(config)
-    cfg.merge_from_dict(TINY | options)
-    set_label_counts(cfg.model, "abc", "pq")
+    has_roi_head = "roi_head" in cfg.model
+    tiny = {key: value for key, value in TINY.items() if has_roi_head or not re.search("roi_head|rpn", key)}
+    cfg.merge_from_dict(tiny | options)
+    cfg.model = with_label_counts(cfg.model, "abc", "pq")
     return MODELS.build(cfg.model)
 
 
@@ -73,9 +76,9 @@ def mmdet_model_config(path, tmp_path):
         part.pop("init_cfg", None)
         if part.get("type") == "SyncBN":
             part["type"] = "BN"
-    set_label_counts(model, "abc", "")
+    model = with_label_counts(model, "abc", "")
     return model
 
 
 def with_parts(model_config, **parts):
-    return MODELS.build(wrapped(model_config) | parts)
+    return MODELS.build(as_relation_detector(model_config) | parts)

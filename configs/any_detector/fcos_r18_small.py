@@ -5,6 +5,7 @@ image_scale = (384, 384)
 model = dict(
     type="RelationDetector",
     base="FCOS",
+    fast=True,
     data_preprocessor=dict(
         type="DetDataPreprocessor",
         mean=[123.675, 116.28, 103.53],

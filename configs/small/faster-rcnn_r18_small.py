@@ -5,6 +5,7 @@ image_scale = (384, 384)
 model = dict(
     type="RelationDetector",
     base="FasterRCNN",
+    fast=True,
     backbone=dict(
         depth=18, out_indices=(1, 2, 3), init_cfg=dict(type="Pretrained", checkpoint="hf://timm/resnet18.tv_in1k")
     ),

@@ -1,9 +1,7 @@
 """`mmrel explain`."""
 
-import json
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +11,11 @@ from torch import Tensor
 
 from mmrel.apis.inferencer import SceneGraphInferencer
 from mmrel.errors import MMRelError
-from mmrel.files import replacing
 from mmrel.formats.images import read_image
 from mmrel.models import RelationAttention
 from mmrel.ops.overlap import pairwise_iou
 from mmrel.structures import Detections
-from mmrel.visualization.explanation import Contribution, Explanation, Found, Suppression, draw_explanation
+from mmrel.visualization.explanation import Contribution, Explanation, Found, Suppression, write_explanation
 
 _MIN_STRENGTH = 0.05
 
@@ -53,12 +50,12 @@ def explain(
     }
     if not modules and detector.post_processor is None:
         raise MMRelError(f"{model}: has neither a relation neck nor learned NMS, so there is nothing to show.")
-    adapter, learned = detector.adapter, detector.post_processor  # Making the adapter runs the neck, so do it first.
+    source, learned = detector.source, detector.post_processor  # Building the source may run the neck, so do it first.
     with ExitStack() as stack:
         records = {name: stack.enter_context(module.recording()) for name, module in modules.items()}
-        stack.enter_context(detector.seeing(batch["inputs"], batch["data_samples"]))
-        floor = learned.candidate_thr if learned else adapter.own_min_score
-        candidates = adapter.candidates(detector.extract_feat(batch["inputs"]), batch["data_samples"], floor)
+        maps = detector.extract_maps(batch["inputs"], batch["data_samples"])
+        floor = learned.candidate_thr if learned else source.own_min_score
+        candidates = detector.candidates(maps, batch["data_samples"], floor)
 
     names = _Names(batch["data_samples"][0], detector.dataset_meta["classes"])
     found, rows, suppressions = _detections(detector, candidates, names)
@@ -82,9 +79,7 @@ def explain(
             for head, w in heads.items()
         }
     if out is not None:
-        draw_explanation(bgr[..., ::-1], result, Path(out))
-        with replacing(Path(out, "explanation.json")) as partial:
-            partial.write_text(json.dumps(asdict(result)) + "\n")
+        write_explanation(bgr[..., ::-1], result, Path(out))
     return result
 
 
@@ -106,7 +101,7 @@ def _detections(
 ) -> tuple[Detections, list[int], list[Suppression]]:
     """Some boxes, the rows that are the model's detections, and the suppressions among the boxes."""
     if (learned := detector.post_processor) is None:
-        found = detector.adapter.suppress(candidates, 1)
+        found = detector.source.suppress(candidates, 1)
         return found, list(range(len(found))), []
     before = candidates[learned.shortlist(candidates)]
     after, rows = learned.rescore(before)

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from mmengine.config import Config
 
+from mmrel.engine.checkpoints.building import build_model
 from mmrel.engine.checkpoints.files import open_checkpoint, save_model
 from mmrel.engine.export.onnx_graphs import RelationGraph, SuppressionGraph
-from mmrel.engine.testing.scoring import built_model
 from mmrel.errors import MMRelError
 from mmrel.files import replacing
 from mmrel.ops.exporting import for_export
@@ -42,7 +42,7 @@ def export(checkpoint: str | Path, out: str | Path) -> list[Path]:
     if not find_spec("onnxscript"):
         raise MMRelError('Exporting needs the onnx extra. In the checkout, run: pip install ".[onnx]"')
     files = [_unused(out if out.suffix == ".onnx" else out / f"{name}.onnx") for name, _ in parts]
-    model = built_model(trained)
+    model = build_model(trained)
     for file, (_, graph) in zip(files, parts):
         _write(graph(model).eval(), names, file)
     return files

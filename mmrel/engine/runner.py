@@ -16,7 +16,7 @@ from mmrel.compat.runner import PortableRunner
 from mmrel.engine.checkpoints.literals import dump_literals
 from mmrel.engine.configs import with_options
 from mmrel.engine.devices import choose_device
-from mmrel.models.detectors.precision import low_precision
+from mmrel.models.precision import low_precision
 
 # mmengine warns of its own use of its own deprecated classes, and repeats the run's name.
 _NOISE = (

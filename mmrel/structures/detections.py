@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
+from mmengine.structures import InstanceData
 from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
@@ -40,7 +41,8 @@ class Detections:
         cls, boxes: Tensor, scores: Tensor, labels: Tensor, images: Tensor, feats: Tensor, num_classes: int
     ) -> Detections:
         """For boxes without a class distribution: the label gets its score, and the background the rest."""
-        probs = F.pad(scores.new_zeros(len(scores), num_classes).scatter_(1, labels[:, None], scores[:, None]), (0, 1))
+        probs = scores.new_zeros(len(scores), num_classes + 1)
+        probs.scatter_(1, labels[:, None], scores[:, None])
         probs[:, -1] = (1 - scores).clamp(min=0)
         return cls(boxes, scores, labels, images, torch.arange(len(boxes), device=boxes.device), feats, probs)
 
@@ -49,8 +51,9 @@ class Detections:
         cls, boxes: Tensor, scores: Tensor, labels: Tensor, images: Tensor | None = None
     ) -> Detections:
         """With no class distributions either. By default all are from one image."""
-        images, empty = torch.zeros_like(labels) if images is None else images, boxes[:, :0]
-        return cls(boxes, scores, labels, images, torch.arange(boxes.shape[0], device=boxes.device), empty, empty)
+        images = torch.zeros_like(labels) if images is None else images
+        regions = torch.arange(boxes.shape[0], device=boxes.device)
+        return cls(boxes, scores, labels, images, regions, feats=boxes[:, :0], probs=boxes[:, :0])
 
     @classmethod
     def from_regions(cls, boxes: Tensor, probs: Tensor, images: Tensor, feats: Tensor, min_score: float) -> Detections:
@@ -76,7 +79,14 @@ class Detections:
         return len(self.boxes)
 
     def __getitem__(self, rows: Tensor) -> Detections:
-        return replace(self, **{n: vars(self)[n][rows] for n in ("boxes", "scores", "labels", "images", "regions")})
+        return replace(
+            self,
+            boxes=self.boxes[rows],
+            scores=self.scores[rows],
+            labels=self.labels[rows],
+            images=self.images[rows],
+            regions=self.regions[rows],
+        )
 
     def compact(self) -> Detections:
         """Without the regions that no detection points to."""
@@ -89,12 +99,16 @@ class Detections:
         even = torch.cat([((1 - background) / self.num_classes).expand(-1, self.num_classes), background], dim=1)
         return replace(self, probs=torch.where(unknown[:, None], even, self.probs))
 
-    def translated(self, labels: Tensor, num_classes: int) -> Detections:
+    def with_certain_labels(self, labels: Tensor, num_classes: int) -> Detections:
         """With other `labels` [M], taken as certain, and no features. The label `num_classes` is an unknown class."""
         regions = torch.arange(labels.shape[0], device=labels.device)
         known = (labels[:, None] == torch.arange(num_classes, device=labels.device)).to(self.boxes.dtype)
         found = replace(self, labels=labels, regions=regions, feats=self.boxes[:, :0], probs=F.pad(known, (0, 1)))
         return found.with_unknown_classes(labels == num_classes)
+
+    def share_after_nms(self) -> Tensor:
+        """[M], how much of its class's probability is left in each score. Soft-NMS and learned NMS take some off."""
+        return self.scores / self.probs[self.regions, self.labels].clamp(min=1e-12)
 
     def slots(self, batch_size: int) -> Tensor:
         """[M], each row's place among those of its image."""
@@ -114,6 +128,12 @@ class Detections:
 
     def counts(self, batch_size: int) -> list[int]:
         return self.images.bincount(minlength=batch_size).tolist()
+
+    def by_image(self, batch_size: int) -> list[InstanceData]:
+        """As mmdet's `pred_instances`."""
+        counts = self.counts(batch_size)
+        columns = zip(self.boxes.split(counts), self.scores.split(counts), self.labels.split(counts))
+        return [InstanceData(bboxes=boxes, scores=scores, labels=labels) for boxes, scores, labels in columns]
 
 
 def image_indices(per_image: Sequence[Tensor]) -> Tensor:

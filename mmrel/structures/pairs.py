@@ -3,14 +3,30 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import torch
+from mmdet.structures import SampleList
 from torch import Tensor
 
 from mmrel.errors import MMRelError
 from mmrel.limits import MAX_PAIRED_BOXES
 from mmrel.ops.exporting import exporting
 from mmrel.structures.detections import Detections
+
+
+class ImageBatch(NamedTuple):
+    """The images that detections are in. `Pairs` describes the fields."""
+
+    sizes: Tensor
+    pixels: Tensor
+    feature_map: Tensor
+    stride: int
+
+    @classmethod
+    def of(cls, samples: SampleList, pixels: Tensor, feature_map: Tensor, stride: int) -> ImageBatch:
+        sizes = [(sample.img_shape[1], sample.img_shape[0]) for sample in samples]
+        return cls(torch.tensor(sizes, dtype=torch.float32, device=pixels.device), pixels, feature_map, stride)
 
 
 @dataclass
@@ -23,6 +39,7 @@ class Pairs:
         pixels: [B, 3, H, W], the network's normalised input.
         feature_map: [B, C, H / stride, W / stride], the detector's finest.
         feats: [P, D], which a head's `prepare` may set.
+        shared: whatever else `prepare` works out once for all pairs.
     """
 
     detections: Detections
@@ -33,6 +50,7 @@ class Pairs:
     feature_map: Tensor
     stride: int
     feats: Tensor | None = None
+    shared: Any = None
 
     @property
     def subject_boxes(self) -> Tensor:
@@ -63,8 +81,11 @@ class Pairs:
 
 def all_pairs(images: Tensor) -> tuple[Tensor, Tensor]:
     """Subjects and objects of every ordered pair of different rows with the same image index [M]."""
-    if not exporting() and len(images) > MAX_PAIRED_BOXES and (most := int(images.bincount().max())) > MAX_PAIRED_BOXES:
-        raise MMRelError(f"An image has {most:,} boxes, and at most {MAX_PAIRED_BOXES:,} can be related. Tile it.")
+    if not exporting() and len(images) > MAX_PAIRED_BOXES:
+        most = int(images.bincount().max())
+        if most > MAX_PAIRED_BOXES:
+            raise MMRelError(f"An image has {most:,} boxes, and at most {MAX_PAIRED_BOXES:,} can be related. Tile it.")
     rows = torch.arange(images.shape[0], device=images.device)
-    subjects, objects = ((images[:, None] == images) & (rows[:, None] != rows)).nonzero().unbind(1)
+    is_pair = (images[:, None] == images) & (rows[:, None] != rows)
+    subjects, objects = is_pair.nonzero().unbind(1)
     return subjects, objects

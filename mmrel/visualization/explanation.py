@@ -77,9 +77,6 @@ def write_explanation(rgb: np.ndarray, explanation: Explanation, out: Path) -> N
         folder.publish()
 
 
-draw_explanation = write_explanation
-
-
 def _panels(rgb: np.ndarray, count: int, columns: int, width: float, title: str) -> tuple[Figure, list[Axes]]:
     rows, (height, across), step = -(-count // columns), rgb.shape[:2], -(-max(rgb.shape) // _MAX_SIDE)
     tall = width * np.clip(height / across, 0.3, 1.5) + 1.1  # With room for a legend.

@@ -46,10 +46,10 @@ def test_a_users_study_is_resumed_summed_up_and_never_stale(scenes, tmp_path, mo
 
 
 def test_a_sweep_runs_the_detector_once_an_image(drnet, scenes, tmp_path, monkeypatch):
-    from mmrel.models.candidates.roi import RoIAdapter
+    from mmrel.models.sources import RoISource
 
-    calls, real, detector = [], RoIAdapter.candidates, drnet / "detector" / "final.pth"
-    monkeypatch.setattr(RoIAdapter, "candidates", lambda *args: calls.append(1) or real(*args))
+    calls, real, detector = [], RoISource.candidates, drnet / "detector" / "final.pth"
+    monkeypatch.setattr(RoISource, "candidates", lambda *args: calls.append(1) or real(*args))
     rows = ["NMS 0.3", "NMS 0.5", "Soft-NMS 0.6"]
     table = ablate("nms-rivals", scenes, tmp_path, rows=rows, detector=detector)
     assert len(calls) == 5

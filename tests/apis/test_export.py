@@ -8,9 +8,9 @@ from mmengine.config import Config
 from mmengine.structures import InstanceData
 
 from mmrel.apis import SceneGraphInferencer, export
+from mmrel.engine.checkpoints.building import build_model
 from mmrel.engine.checkpoints.files import SHIPPED_MODEL, open_checkpoint, save_model
-from mmrel.engine.testing.scoring import built_model
-from mmrel.engine.training.given_candidates import boxes_only
+from mmrel.engine.checkpoints.trained_model import given_boxes_model
 from mmrel.errors import MMRelError
 from mmrel.formats.folder import open_folder
 from mmrel.structures import instances_of
@@ -39,7 +39,7 @@ def shipped_head(tmp_path_factory):
 
 
 def test_the_shipped_head_matches_torch_on_vrd_and_on_any_number_of_boxes(shipped_head, request):
-    session, model = onnxruntime.InferenceSession(shipped_head), built_model(open_checkpoint(SHIPPED_MODEL))
+    session, model = onnxruntime.InferenceSession(shipped_head), build_model(open_checkpoint(SHIPPED_MODEL))
     vars(model.relation_head).update(distinct=0, max_per_img=1000, score_thr=0)
 
     def compare(given, size):
@@ -86,7 +86,7 @@ def test_a_head_on_pixels_and_its_filter_match_torch(drnet, scenes, tmp_path):
 
 @pytest.mark.parametrize("rescorer", ["NeighbourRescorer", pytest.param("RankRescorer", marks=pytest.mark.slow)])
 def test_learned_nms_matches_torch_on_any_number_of_boxes(rescorer, tmp_path):
-    stand_in = boxes_only("", list("abc"))
+    stand_in = given_boxes_model("", list("abc"))
     stand_in.model.post_processor = dict(type="LearnedNMS", rescorer=dict(type=rescorer))
     model = with_parts(stand_in.model).eval()
     formulas.randomised(model.post_processor, std=0.05).float()

@@ -11,12 +11,12 @@ from torchvision.ops import roi_align
 
 from mmrel.errors import MMRelError
 from mmrel.models import DenseRelationNeck
-from mmrel.models.necks.dense_neck import _Grid
+from mmrel.models.necks.dense_neck import ImageExtents, _Grid
 from mmrel.models.roi_heads.paper_pooling import DeformableRoIPool
 from tests import formulas
 from tests.helpers import mmdet_model_config, random_boxes, sample_of, with_parts
 
-NECK = dict(type="RelationNeck", geometry="OverlapGeometry", offsets=True, normalise=True)
+NECK = dict(type="RelationNeck", geometry="OverlapGeometry", offsets=True, normalise=True, zero_start=False)
 ADDITIONS = {
     "faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py": lambda m: m.roi_head.update(type="RelationRoIHead", neck=NECK),
     "cascade_rcnn/cascade-rcnn_r50_fpn_1x_coco.py": lambda m: m.roi_head.update(
@@ -62,10 +62,9 @@ def test_what_lies_in_the_padding_changes_nothing(height, width):
     padded = pyramid(160, 192, batch=2)
     for whole, part in zip(padded, own):
         whole[1:, :, : part.shape[2], : part.shape[3]] = part
-    neck.shapes = (160, 192), torch.tensor([[160, 192], [height, width]])
-    in_batch = neck(padded)
-    neck.shapes = (128, 128), torch.tensor([[height, width]])
-    alone = neck([F.pad(x, (0, 128 // s - x.shape[3], 0, 128 // s - x.shape[2])) for x, s in zip(own, (8, 16, 32))])
+    in_batch = neck(padded, ImageExtents((160, 192), torch.tensor([[160, 192], [height, width]])))
+    with_zeros = [F.pad(x, (0, 128 // s - x.shape[3], 0, 128 // s - x.shape[2])) for x, s in zip(own, (8, 16, 32))]
+    alone = neck(with_zeros, ImageExtents((128, 128), torch.tensor([[height, width]])))
     for first, second, part in zip(in_batch, alone, own):
         inside = ..., slice(part.shape[2]), slice(part.shape[3])
         torch.testing.assert_close(first[1:][inside], second[inside], rtol=1e-5, atol=1e-6)
@@ -79,6 +78,12 @@ def test_cells_are_means_and_come_back_bilinearly():
     torch.testing.assert_close(grid.pool(level), cells.flatten(2).mT)
     torch.testing.assert_close(grid.spread(grid.pool(level)), F.interpolate(cells, (12, 8), mode="bilinear"))
     assert grid.boxes[0, 1].tolist() == [16, 0, 32, 24]
+
+
+def test_cells_cover_the_whole_map_of_a_stride_of_14():
+    level = torch.randn(1, 3, 16, 16)
+    grid = _Grid(level, 4, (224, 224), torch.tensor([[224.0, 224]]))
+    torch.testing.assert_close(grid.pool(level), F.adaptive_avg_pool2d(level, 4).flatten(2).mT)
 
 
 def test_a_large_image_has_as_many_cells_as_a_small_one():

@@ -35,6 +35,10 @@ def pairs_of(boxes, labels=None, images=None, dtype=torch.float32):
     return Pairs(found, *all_pairs(images), sizes, pixels, feature_map, 8)
 
 
+def triplets_of(head, pairs, labels_known):
+    return head.select(head.score(pairs, labels_known))
+
+
 @pytest.mark.parametrize("shared", [True, False])
 @pytest.mark.parametrize("activation", ["softmax", "sigmoid"])
 def test_units_match_the_papers_equations(shared, activation):
@@ -43,7 +47,7 @@ def test_units_match_the_papers_equations(shared, activation):
     pairs = pairs_of(random_boxes(3), dtype=torch.float64)
     found = pairs.detections
     found.feats.requires_grad_()
-    x_r = (pairs := head.prepare(pairs)).feats
+    x_r = head.compress_cues(pairs := head.prepare(pairs))
 
     def sigma(x):
         return x.softmax(0)
@@ -93,17 +97,17 @@ def test_release_units_match_the_releases_recurrence(act, function):
 def test_rare_boost_divides_out_the_predicates_frequency():
     head = DRNetHead(layout=dict(type="BoxLayout"), activation="softmax", **SIZES)
     head.count(torch.tensor([[0, 0, 0]] * 8 + [[0, 1, 0]] * 2 + [[0, 2, 0]]))
-    plain = head.score(pairs := pairs_of(random_boxes(3)), True, True)
+    plain = head.score(pairs := pairs_of(random_boxes(3)), True).scores
     head.rare_boost = 1
-    ratios = head.score(pairs, True, True) / plain
+    ratios = head.score(pairs, True).scores / plain
     torch.testing.assert_close(ratios / ratios[:, :1], torch.tensor([1.0, 4, 8, 8]).expand(6, 4))
 
 
 @given(count=st.integers(0, 9), per_box=st.integers(1, 3))
 def test_distinct_triplets_hold_the_best_and_no_pair_twice(count, per_box):
     head, pairs = DRNetHead(layout=dict(type="BoxLayout"), **SIZES), pairs_of(random_boxes(count))
-    everything, head.distinct = head.predict(pairs, True), per_box
-    triplets = head.predict(pairs, True)
+    everything, head.distinct = triplets_of(head, pairs, True), per_box
+    triplets = triplets_of(head, pairs, True)
     ends = torch.stack([triplets.subjects, triplets.objects], dim=1)
     assert len(set(map(frozenset, ends.tolist()))) == len(ends) and (ends.flatten().bincount() <= per_box).all()
     assert torch.equal(triplets.scores[:1], everything.scores[:1])
@@ -127,7 +131,7 @@ def test_a_batch_gives_what_its_images_give_alone():
     head = formulas.randomised(DRNetHead(**cues, **SIZES))
     pairs = pairs_of(random_boxes(7), images=[0, 0, 0, 1, 1, 1, 1], dtype=torch.float64)
     first = Pairs(pairs.detections[torch.arange(3)], *all_pairs(torch.zeros(3)), pairs.image_sizes[:1], None, None, 8)
-    torch.testing.assert_close(head.score(pairs, False)[:6], head.score(first, False))
+    torch.testing.assert_close(head.score(pairs, False).scores[:6], head.score(first, False).scores)
 
 
 def test_more_boxes_than_can_be_paired_are_refused():
@@ -145,7 +149,7 @@ def test_a_triplets_score_is_the_product_of_its_three_probabilities():
     pairs = pairs_of(random_boxes(2), dtype=torch.float64)[:1]
     logits, labels = head(head.prepare(pairs)), pairs.detections.labels
     ends = logits.subjects.softmax(1)[0, labels[0]] * logits.objects.softmax(1)[0, labels[1]]
-    triplets = head.predict(pairs, labels_known=False)
+    triplets = triplets_of(head, pairs, labels_known=False)
     torch.testing.assert_close(
         triplets.scores, ends * logits.related.sigmoid() * logits.predicates.sigmoid()[0, triplets.labels]
     )
@@ -163,9 +167,9 @@ def test_chunks_do_not_change_the_result(appearance):
     head = DRNetHead(appearance=appearance, spatial=dict(type="DualMasks", channels=(4, 4, 4)), **SIZES)
     head.eval()
     pairs = pairs_of(random_boxes(7), images=[0, 0, 0, 0, 1, 1, 1])
-    whole = head.predict(pairs, False)
+    whole = triplets_of(head, pairs, False)
     head.chunk_size = 5
-    torch.testing.assert_close(head.predict(pairs, False).scores, whole.scores)
+    torch.testing.assert_close(triplets_of(head, pairs, False).scores, whole.scores)
     assert len(whole) == (4 * 3 + 3 * 2) * 4
 
 

@@ -1,5 +1,7 @@
 import pytest
 import torch
+from mmdet.models import Shared2FCBBoxHead
+from mmdet.registry import MODELS
 from mmdet.structures.bbox import bbox2roi
 from mmengine.structures import InstanceData
 
@@ -34,12 +36,12 @@ def test_images_of_a_batch_stay_apart(head):
 
 def test_ground_truth_does_not_reach_the_candidates(head):
     head, x, proposals = head.float(), [level.float() for level in maps(1)], random_boxes(10)
-    head.leaves_candidates = True
-    samples = [sample_of(random_boxes(count)) for count in (1, 4)]
-    for sample in samples:
-        head.loss(x, [InstanceData(bboxes=proposals)], [sample])
-    assert len(samples[1].candidates.feats) == 10
-    torch.testing.assert_close(samples[0].candidates.scores, samples[1].candidates.scores)
+    first, second = (
+        head.loss_and_candidates(x, [InstanceData(bboxes=proposals)], [sample_of(random_boxes(count))])[1]
+        for count in (1, 4)
+    )
+    assert len(second.feats) == 10
+    torch.testing.assert_close(first.scores, second.scores)
 
 
 def test_the_loss_is_that_of_the_hardest_boxes_among_all(head):
@@ -48,3 +50,36 @@ def test_the_loss_is_that_of_the_hardest_boxes_among_all(head):
     background = -head._bbox_forward(x, bbox2roi([proposals]))["cls_score"].log_softmax(1)[:, -1]
     losses = head.loss(x, [InstanceData(bboxes=proposals)], [sample_of([])])
     torch.testing.assert_close(losses["loss_cls"], background.topk(5).values.mean())
+
+
+@MODELS.register_module(force=True)
+class ShiftingBoxHead(Shared2FCBBoxHead):
+    def forward(self, x):
+        self.pooled_shape = x.shape
+        scores, deltas = super().forward(x)
+        return scores + 5, deltas
+
+
+def test_a_users_own_box_head_runs_with_the_neck_inside(head):
+    options = {"model.roi_head.neck": dict(_delete_=True, type="RelationNeck", num_heads=8)}
+    own = tiny_model("relation-rcnn_r18_small", **options, **{"model.roi_head.bbox_head.type": "ShiftingBoxHead"})
+    own.roi_head.double().load_state_dict(head.state_dict())
+    x, rois = maps(1), bbox2roi([random_boxes(6, dtype=torch.float64)])
+    shifted, plain = (one._bbox_forward(x, rois)["cls_score"] for one in (own.roi_head, head))
+    torch.testing.assert_close(shifted, plain + 5)
+    assert own.roi_head.bbox_head.pooled_shape == (6, 64, 7, 7)
+
+
+def test_given_boxes_attend_to_the_proposals_and_not_to_each_other():
+    model = tiny_model("relation-rcnn_r18_small").eval()
+    formulas.randomised(model.roi_head.neck, 0.3).float()
+    samples, boxes = [sample_of([]), sample_of([])], random_boxes(4, size=90)
+    with torch.no_grad():
+        x = model.extract_maps(torch.randn(2, 3, 96, 96), samples)
+        together = model.describe(x, samples, [InstanceData(bboxes=boxes[:3]), InstanceData(bboxes=boxes[3:])])
+        alone = model.describe(x, samples, [InstanceData(bboxes=boxes[:1]), InstanceData(bboxes=boxes[:0])])
+        proposals = model.rpn_head.predict(x, samples)[0].bboxes
+        rois = bbox2roi([torch.cat([proposals, boxes[:1]])])
+        in_training = model.roi_head._bbox_forward([level[:1] for level in x], rois, [len(proposals)])["head_feats"]
+    torch.testing.assert_close(together.feats[:1], alone.feats, rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(alone.feats, in_training[-1:], rtol=1e-4, atol=1e-4)

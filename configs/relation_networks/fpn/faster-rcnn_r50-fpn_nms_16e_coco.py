@@ -5,6 +5,7 @@ image_scale = (1000, 800)
 model = dict(
     type="RelationDetector",
     base="FasterRCNN",
+    fast=True,
     data_preprocessor=dict(mean=[103.53, 116.28, 123.675], std=[1.0, 1.0, 1.0], bgr_to_rgb=False),
     backbone=dict(
         style="caffe",

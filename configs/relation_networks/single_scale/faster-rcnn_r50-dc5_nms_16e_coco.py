@@ -6,6 +6,7 @@ proposals = dict(nms_pre=6000, max_per_img=300)
 model = dict(
     type="RelationDetector",
     base="FasterRCNN",
+    fast=True,
     backbone=dict(out_indices=(2, 3)),
     neck=dict(type="SingleScaleNeck", in_channels=2048, out_channels=256),
     rpn_head=dict(

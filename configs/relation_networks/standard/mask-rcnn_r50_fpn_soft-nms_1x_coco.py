@@ -1,2 +1,2 @@
 _base_ = ["../../_base_/mmdet_mask_rcnn.py", "../../_base_/paper_parts.py"]
-model = dict(type="RelationDetector", base="MaskRCNN", test_cfg=dict(rcnn=dict(nms=_base_.paper.soft_nms)))
+model = dict(type="RelationDetector", base="MaskRCNN", fast=True, test_cfg=dict(rcnn=dict(nms=_base_.paper.soft_nms)))

@@ -14,7 +14,7 @@ from mmrel.engine.checkpoints.vocabulary import match_names, spatial_predicates
 from mmrel.engine.configs import RELATION_STAGES
 from mmrel.errors import MMRelError
 from mmrel.evaluation.protocols import SCORE_THR
-from mmrel.models.candidates.given import GivenCandidates
+from mmrel.models.sources import GivenCandidates
 
 _DETR_THR = 0.8  # Its softmax is near 1 for what it is sure of. Much of what lies below is duplicates.
 

@@ -63,7 +63,8 @@ def open_checkpoint(source: str | Path, config: str | Path | Config | None = Non
     source = checkpoint_path(source)
     if is_detr(source):
         cfg, weights, classes = read_detr(source)
-        return TrainedModel(source, as_relation_detector(cfg.model), _test_pipeline(cfg), weights, classes, [])
+        return TrainedModel(source, _ready_to_run(cfg.model), _test_pipeline(cfg), weights, classes, [])
+    has_own_config = config is not None
     if _is_zoo_name(source):
         zoo_config, source = _from_model_zoo(source)
         config = config or zoo_config
@@ -89,8 +90,15 @@ def open_checkpoint(source: str | Path, config: str | Path | Config | None = Non
             "Give a config whose data set has metainfo=dict(classes=(...))."
         )
     predicates = predicates if model.get("relation_head") else []
-    model = with_label_counts(as_relation_detector(model), classes, predicates)
+    model = as_relation_detector(model) if has_own_config else _ready_to_run(model)
+    model = with_label_counts(model, classes, predicates)
     return TrainedModel(source, model, pipeline, weights, classes, predicates, cfg.get("data"), rejected)
+
+
+def _ready_to_run(model: Mapping) -> ConfigDict:
+    """A checkpoint's model with the speed-ups, unless it refuses them, and without its own run's keys."""
+    kept = {key: value for key, value in model.items() if key not in ("all_triplets", "frozen_pass")}
+    return as_relation_detector(dict(fast=True) | kept)
 
 
 def stored_config(meta: Mapping) -> ConfigDict:

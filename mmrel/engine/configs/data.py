@@ -13,7 +13,7 @@ from mmrel.evaluation.protocols import find_task
 from mmrel.formats.annotations import detection_cap
 from mmrel.formats.candidates import read_candidates
 from mmrel.formats.folder import DataFolder, open_folder
-from mmrel.models.candidates.given import GivenBoxes
+from mmrel.models.sources import GivenBoxes
 
 NO_VALIDATION = dict(val_dataloader=None, val_evaluator=None, val_cfg=None)
 _KEPT_DATASET_KEYS = ("pipeline", "indices")  # The other keys of mmdet's own data sets describe their files.

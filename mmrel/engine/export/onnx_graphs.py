@@ -8,8 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mmrel.models.post_processors import RankRescorer
-from mmrel.structures import Detections, Pairs
-from mmrel.structures.pairs import all_pairs
+from mmrel.structures import Detections, ImageBatch
 
 
 def _example_boxes() -> dict[str, Tensor]:
@@ -25,8 +24,10 @@ class SuppressionGraph(nn.Module):
 
     def __init__(self, detector: Any) -> None:
         super().__init__()
-        self.learned, self.example = detector.post_processor, _example_boxes()
-        if isinstance(rescorer := self.learned.rescorer, RankRescorer) and rescorer.in_channels:
+        self.learned = detector.post_processor
+        self.example = _example_boxes()
+        rescorer = self.learned.rescorer
+        if isinstance(rescorer, RankRescorer) and rescorer.in_channels:
             self.example["feats"] = torch.ones(7, rescorer.in_channels)
 
     def forward(self, boxes: Tensor, scores: Tensor, labels: Tensor, feats: Tensor | None = None) -> tuple[Tensor, ...]:
@@ -42,14 +43,15 @@ class SuppressionGraph(nn.Module):
 
 
 class RelationGraph(nn.Module):
-    """The pair filter and the head on given boxes, with the backbone if the head looks at pixels."""
+    """The model's `Relater` on given boxes, with the backbone if the head looks at pixels."""
 
     outputs = ("subjects", "objects", "predicate_scores")
 
-    def __init__(self, detector: Any) -> None:
+    def __init__(self, model: Any) -> None:
         super().__init__()
-        self.detector, head = detector, detector.relation_head
+        self.model = model
         self.example = _example_boxes() | dict(image_size=torch.tensor([128.0, 96]))
+        head = model.relation_head
         cues = getattr(head, "cues", None)  # What a head of the user's own reads is not known.
         if head.map_channels and (cues is None or "appearance" in cues):
             self.example["pixels"] = torch.zeros(1, 3, 96, 128)
@@ -65,11 +67,14 @@ class RelationGraph(nn.Module):
         pixels: Tensor | None = None,
         feats: Tensor | None = None,
     ) -> tuple[Tensor, ...]:
-        detector, head = self.detector, self.detector.relation_head
-        found = Detections.without_features(boxes, scores, labels).translated(labels, head.num_classes)
+        source = self.model.source
+        found = Detections.without_features(boxes, scores, labels).with_certain_labels(labels, source.num_classes)
         # With certain labels, the default head's W_a x has nothing to change.
-        found.feats = boxes.new_zeros(boxes.shape[0], head.feat_channels) if feats is None else feats
-        pixels, finest = (boxes, boxes) if pixels is None else (pixels, detector.extract_feat(pixels)[0])
-        pairs = Pairs(found, *all_pairs(found.images), image_size[None], pixels, finest, detector.adapter.strides[0])
-        pairs = pairs if detector.pair_filter is None else pairs[detector.pair_filter.predict(pairs)]
-        return pairs.subjects, pairs.objects, head.score(pairs, labels_known=True)
+        found.feats = boxes.new_zeros(boxes.shape[0], source.feat_channels) if feats is None else feats
+        if pixels is None:
+            pixels = finest_map = boxes.new_zeros(1, 0, 1, 1)
+        else:
+            finest_map = self.model.extract_feat(pixels)[0]
+        images = ImageBatch(image_size[None], pixels, finest_map, source.strides[0])
+        pairs, predicate_scores = self.model.relater(found, images, labels_known=True)
+        return pairs.subjects, pairs.objects, predicate_scores

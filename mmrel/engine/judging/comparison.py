@@ -51,14 +51,14 @@ class Outcome:
 def rivals_min_score(detector: Any) -> float:
     """The rivals get every candidate that the detector's own NMS or learned NMS gets."""
     learned = detector.post_processor
-    return min(detector.adapter.own_min_score, learned.candidate_thr if learned else CANDIDATE_THR)
+    return min(detector.source.own_min_score, learned.candidate_thr if learned else CANDIDATE_THR)
 
 
 def rivals_max_per_img(detector: Any) -> int:
     """The detector's own cap, by which a DETR also picks its candidates. If it has none, that of learned NMS."""
-    has_own_cap = detector.adapter.test_cfg.get("max_per_img", 0) > 0
+    has_own_cap = detector.source.test_cfg.get("max_per_img", 0) > 0
     learned = detector.post_processor
-    return learned.max_per_img if learned and not has_own_cap else detector.adapter.max_per_img
+    return learned.max_per_img if learned and not has_own_cap else detector.source.max_per_img
 
 
 @torch.no_grad()
@@ -89,7 +89,7 @@ def _methods(detector: Any, rivals: dict[str, dict]) -> dict[str, PostProcessing
         return replace(candidates[rows], scores=scores)
 
     def own(candidates: Detections, sample: DetDataSample) -> Detections:
-        return detector.adapter.suppress(candidates[candidates.scores > detector.adapter.own_min_score], 1)
+        return detector.source.suppress(candidates[candidates.scores > detector.source.own_min_score], 1)
 
     def learned(candidates: Detections, sample: DetDataSample) -> Detections:
         return detector.post_processor.predict(candidates).clipped([sample.img_shape])
@@ -106,9 +106,8 @@ def _candidates(detector: Any, dataset: Any) -> Iterator[tuple[DetDataSample, De
     for index in range(len(dataset)):
         batch = detector.data_preprocessor(pseudo_collate([dataset[index]]), False)
         inputs, samples = batch["inputs"], batch["data_samples"]
-        with detector.seeing(inputs, samples):
-            maps = detector.extract_feat(inputs)
-        yield samples[0], detector.adapter.candidates(maps, samples, min_score)
+        maps = detector.extract_maps(inputs, samples)
+        yield samples[0], detector.candidates(maps, samples, min_score)
 
 
 def _truth(sample: DetDataSample) -> Scene:

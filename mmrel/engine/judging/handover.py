@@ -23,6 +23,6 @@ def model_with_rival(model: ConfigDict, rival: str, detector: Any) -> ConfigDict
     test_cfg = box_test_cfg(result)
     test_cfg["nms"] = dict((NMS_SWEEP | SOFT_NMS_SWEEP)[rival])
     test_cfg["max_per_img"] = rivals_max_per_img(detector)
-    if rivals_min_score(detector) < detector.adapter.own_min_score:
+    if rivals_min_score(detector) < detector.source.own_min_score:
         test_cfg["score_thr"] = rivals_min_score(detector)
     return result

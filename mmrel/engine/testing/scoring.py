@@ -31,7 +31,7 @@ from mmrel.errors import MMRelError
 from mmrel.evaluation.metric import SceneMetric
 from mmrel.evaluation.protocols import find_task
 from mmrel.formats.folder import open_folder
-from mmrel.models.candidates.given import GivenCandidates
+from mmrel.models.sources import GivenCandidates
 from mmrel.tables import without_times
 
 _NO_TRAINING = NO_VALIDATION | dict(
@@ -135,7 +135,7 @@ def _scored_classes(trained: TrainedModel, data: str) -> list[str]:
 def _test_config(trained: TrainedModel, base: Config | None, options: dict) -> Config:
     """The checkpoint's model and pipeline, with all else from `base` or mmrel's defaults, never from the file."""
     cfg = base or _default_config(trained)
-    cfg = replaced(cfg, model=trained.model | dict(trains="detector"), image_scale=None)
+    cfg = replaced(cfg, model=trained.model | dict(trains="detector", all_triplets=True), image_scale=None)
     cfg = with_pipelines(cfg, test=trained.pipeline)
     cfg = with_options(cfg, options)
     cfg = replaced(cfg, **_NO_TRAINING)

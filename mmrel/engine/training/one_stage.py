@@ -9,7 +9,7 @@ from mmengine.dist import barrier, get_world_size, is_main_process
 from mmrel.datasets.flip_log import describe_flips
 from mmrel.engine.checkpoints.building import load_weights
 from mmrel.engine.checkpoints.trained_model import TrainedModel
-from mmrel.engine.configs import RELATION_STAGES, replaced
+from mmrel.engine.configs import replaced
 from mmrel.engine.training.given_candidates import check_candidates
 from mmrel.engine.training.hooks import FiniteLossHook, LastMetricsHook, RecordHook, TripletCountHook
 from mmrel.engine.training.records import Record
@@ -17,8 +17,6 @@ from mmrel.engine.training.results import StageResults
 from mmrel.engine.training.runner import StageRunner
 from mmrel.engine.training.stages import config_to_store, untrained_parts
 from mmrel.engine.training.work_folder import CACHE
-from mmrel.models.candidates.given import GivenCandidates
-from mmrel.models.detectors.output_cache import OutputCache, fingerprint
 
 
 def train_stage(
@@ -34,7 +32,7 @@ def train_stage(
     results = StageResults(folder, config_to_store(cfg), record)
     warnings = check_candidates(cfg) if cfg.get("candidates") else []
     start = dict(resume=True, load_from=checkpoint) if checkpoint else dict(resume=False)
-    runner = StageRunner.from_cfg(replaced(cfg, work_dir=str(folder), **start))
+    runner = StageRunner.from_cfg(replaced(cfg, model=_running_model(cfg), work_dir=str(folder), **start))
 
     for warning in warnings:
         runner.logger.warning(warning)
@@ -42,7 +40,8 @@ def train_stage(
     for note in [*notes, describe_flips(runner.train_dataloader.dataset)]:
         runner.logger.info(note)
     if frozen is not None:
-        _freeze(runner, frozen, stage, Path(cfg.get("cache_dir") or cfg.work_dir) / CACHE)
+        load_weights(runner.detector, frozen.weights, frozen.source, fresh=untrained_parts(stage))
+        frozen.check_classes(runner.train_dataloader.dataset)
     last_metrics = LastMetricsHook()
     runner.register_hook(last_metrics)
     runner.register_hook(FiniteLossHook())
@@ -62,15 +61,13 @@ def train_stage(
     barrier()
 
 
-def _freeze(runner: StageRunner, frozen: TrainedModel, stage: str, cache: Path) -> None:
-    detector = runner.detector
-    load_weights(detector, frozen.weights, frozen.source, fresh=untrained_parts(stage))
-    frozen.check_classes(runner.train_dataloader.dataset)
-    if isinstance(detector, GivenCandidates):
-        return
-    detector.frozen.zooms = runner.cfg.get("zooms") or detector.frozen.zooms
-    unused = (*untrained_parts(stage), *RELATION_STAGES)  # None of their weights changes the detections.
-    settings = {k: v for k, v in runner.cfg.model.to_dict().items() if k not in (*RELATION_STAGES, "trains")}
-    weights = [value for name, value in detector.state_dict().items() if not name.startswith(unused)]
-    max_bytes = runner.cfg.get("cache_gb", 8) * 1e9 / get_world_size()
-    detector.frozen.cache = OutputCache(cache, fingerprint(repr(settings), weights), max_bytes)
+def _running_model(cfg: Config) -> dict:
+    """The model's config with the keys that serve this run alone."""
+    model = dict(cfg.model, all_triplets=True)
+    if model["trains"] != "detector" and model["base"] not in ("GivenBoxes", "GivenCandidates"):
+        model["frozen_pass"] = dict(
+            zooms=cfg.get("zooms"),
+            cache_dir=str(Path(cfg.get("cache_dir") or cfg.work_dir) / CACHE),
+            cache_bytes=cfg.get("cache_gb", 8) * 1e9 / get_world_size(),
+        )
+    return model

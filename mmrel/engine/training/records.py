@@ -38,7 +38,18 @@ _DECISIVE_KEYS = (
 )
 # At any depth below those: how fast things run, and where files lie. The files' content is in `Record.inputs`.
 _HARMLESS_KEYS = (
-    *("num_workers", "persistent_workers", "prefetch_factor", "pin_memory", "amp", "with_cp", "fused", "_scope_"),
+    *(
+        "num_workers",
+        "persistent_workers",
+        "prefetch_factor",
+        "pin_memory",
+        "amp",
+        "fast",
+        "with_cp",
+        "fused",
+        "_scope_",
+    ),
+    *("all_triplets", "frozen_pass"),
     *("data_root", "ann_file", "data_prefix", "backend_args", "candidates"),
 )
 

@@ -29,7 +29,8 @@ class OutputCache:
 
     def __init__(self, folder: Path, detector: str, max_bytes: float) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self.folder, self.detector = folder, detector
+        self.folder = folder
+        self.detector = detector
         held = sum(entry.stat().st_size for entry in folder.glob("*.pt"))
         self.room = min(max_bytes - held, shutil.disk_usage(folder).free / 2)
 

@@ -3,96 +3,144 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache, cached_property
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property
 from typing import Any
 
-import torch
-from mmdet.models import BaseDetector, DetectionTransformer
+from mmdet.models import BaseDetector
 from mmdet.registry import MODELS
 from mmdet.structures import SampleList
 from mmengine.config import ConfigDict
 from mmengine.structures import InstanceData
-from torch import Tensor, nn
+from torch import Tensor, channels_last, nn
 
 from mmrel.errors import MMRelError
-from mmrel.models.candidates import Adapter, adapter_for
-from mmrel.models.detectors.fast_backbone import speed_up
-from mmrel.models.detectors.frozen import FrozenOutputs
-from mmrel.models.detectors.loading import CheckedLoading
-from mmrel.models.detectors.precision import use_mixed_precision
-from mmrel.models.necks import DenseRelationNeck
-from mmrel.models.relation_heads.targets import pair_targets
+from mmrel.models.detectors.frozen_pass import FrozenPass
+from mmrel.models.detectors.loading import adapt_weights, check_weights
+from mmrel.models.detectors.mixed_precision import in_mixed_precision
+from mmrel.models.detectors.speed_ups import can_run_channels_last, with_fast_modules
+from mmrel.models.detectors.stand_ins import RoIHeadTrainingNMS, necks_told_extents
+from mmrel.models.precision import autocast
+from mmrel.models.relation_heads import Relater
 from mmrel.models.roi_heads import RelationRoIHead
-from mmrel.ops.ranking import best_within
-from mmrel.structures import Detections, Pairs
-from mmrel.structures.pairs import all_pairs
+from mmrel.models.sources import DetectionSource, build_source
+from mmrel.models.sources.base import Shortlist
+from mmrel.models.substitution import substituted
+from mmrel.structures import Detections, ImageBatch
+from mmrel.structures.relations import given_instances, given_pairs, relations_by_image
 
-STAGES = ("detector", "post_processor", "pair_filter", "relation_head")
+PARTS = ("post_processor", "pair_filter", "relation_head")
+STAGES = ("detector", *PARTS)
 
 
-class RelationDetector(CheckedLoading):
+@MODELS.register_module()
+class RelationDetector(BaseDetector):
     """The detector `base`, followed by the parts that are given.
 
-    The registered name builds a subclass of both this class and `base`. So the detector's config keys, attributes
-    and weights keep their names, and its checkpoints load as they are.
+    The config is flat, and so is the model: the detector's modules are its own children, so that weights keep their
+    names and the detector's checkpoints load as they are. Whatever else it lacks, it looks up in `self.base`.
 
     Args:
+        base: a registered detector, such as "FasterRCNN".
         post_processor: replaces the detector's NMS.
-        pair_filter, relation_head: turn the detections into `pred_relations`.
-        pairing: the detections that are paired are each image's `max_boxes` best from `score_thr` up.
-        class_map: for relation parts that were trained on `known` other classes, each class's label among those, as
-            `labels`. `known` itself stands for a class that they have not seen.
+        pair_filter, relation_head, pairing, class_map: turn the detections into `pred_relations`. See `Relater`.
+        applies_nms: apply the test config's `nms` and `max_per_img` here, since not every detector reads them.
         trains: what `loss` is for, one of `STAGES`. The rest is frozen, but "detector" includes the post-processor.
+        fast: build `FoldedResNet` and `FastRoIExtractor` where the config names mmdet's `ResNet` and
+            `SingleRoIExtractor`, and keep the maps channels-last unless a compiled op would read them.
         amp: compute in 16 bits where the device can.
+        all_triplets: for scoring. The relation head's limits on what it returns, which are for display, are lifted.
+        frozen_pass: `FrozenPass`'s arguments, for the stages after the detector's.
         detector: the arguments of `base`.
     """
 
+    base: Any
+    post_processor: Any
+    pair_filter: Any
+    relation_head: Any
+
     def __init__(
         self,
+        base: str,
         post_processor: dict | None = None,
         pair_filter: dict | None = None,
         relation_head: dict | None = None,
         pairing: dict | None = None,
         class_map: dict | None = None,
+        applies_nms: bool = False,
         trains: str = "detector",
+        fast: bool = False,
         amp: bool = False,
+        all_triplets: bool = False,
+        frozen_pass: dict | None = None,
         **detector: Any,
     ) -> None:
-        self.trains = "detector"  # Until the parts exist.
-        super().__init__(**detector)
-        speed_up(self.backbone)
-        self._dense_necks = [module for module in self.modules() if isinstance(module, DenseRelationNeck)]
+        super().__init__()
+        self._adopt(_build_detector(base, detector, fast))
+        self.channels_last = fast and can_run_channels_last(self.base)
+        if self.channels_last:
+            self.backbone.to(memory_format=channels_last)
+
         self.pairing = dict(max_boxes=100, score_thr=0.05) | dict(pairing or {})
         self.class_map = class_map
-        self.post_processor = self.pair_filter = self.relation_head = None
-        if post_processor or pair_filter or relation_head:
-            adapter = self.adapter
-            self.frozen = FrozenOutputs(self)
-            sizes = dict(num_classes=adapter.num_classes)
-            post_processor = post_processor and dict(max_per_img=adapter.max_per_img) | dict(post_processor)
-            self.post_processor = _build(post_processor, **sizes, in_channels=adapter.feat_channels)
-            widths = dict(feat_channels=adapter.feat_channels, map_channels=adapter.channels)
-            if class_map:
-                sizes, widths = dict(num_classes=class_map["known"]), dict.fromkeys(widths, 0)
-            self.pair_filter = _build(pair_filter, **sizes)
-            self.relation_head = _build(relation_head, **sizes, **widths)
+        self.applies_nms = applies_nms
+        self.amp = amp
+        self.all_triplets = all_triplets
+        self.post_processor = self._build_post_processor(post_processor) if post_processor else None
+        self.pair_filter = self._build_pair_filter(pair_filter) if pair_filter else None
+        self.relation_head = self._build_relation_head(relation_head) if relation_head else None
+
         if trains not in STAGES or (trains != "detector" and getattr(self, trains) is None):
             raise MMRelError(f"model.trains is {trains!r}, but the model has no such part.")
         self.trains = trains
-        if isinstance(roi_head := getattr(self, "roi_head", None), RelationRoIHead):
-            roi_head.leaves_candidates = self.post_processor is not None
         for module in self._frozen_modules():
             module.requires_grad_(False)
-        if trains != "detector":  # Batch augmentations move and mix boxes without their relations.
-            self.data_preprocessor.batch_augments = None
-        if amp:
-            use_mixed_precision(self, narrow_maps=not isinstance(self, DetectionTransformer))
+        if trains != "detector":
+            self.data_preprocessor.batch_augments = None  # They move and mix boxes without their relations.
+        settings = repr((base, detector, post_processor, self.pairing, fast, amp))
+        self.frozen_pass = FrozenPass(settings, **frozen_pass or {})
+
+    # Building
+
+    def _adopt(self, base: BaseDetector) -> None:
+        """Both modules now have one set of children and weights, so a change to either is a change to both."""
+        self._modules, self._parameters, self._buffers = base._modules, base._parameters, base._buffers
+        vars(self)["base"] = base  # As a child, it would list every weight a second time.
+
+    def __getattr__(self, name: str) -> Any:
+        if "base" not in vars(self) or name.startswith("__"):
+            return super().__getattr__(name)
+        return getattr(self.base, name)
 
     @cached_property
-    def adapter(self) -> Adapter:
-        return adapter_for(self)
+    def source(self) -> DetectionSource:
+        """Built on first use, so that a model without parts can be on a detector that no source reads."""
+        return build_source(self.base)
+
+    def _build_post_processor(self, cfg: dict) -> nn.Module:
+        sizes = dict(num_classes=self.source.num_classes, in_channels=self.source.feat_channels)
+        return MODELS.build(dict(max_per_img=self.source.max_per_img) | dict(cfg) | sizes)
+
+    def _build_pair_filter(self, cfg: dict) -> nn.Module:
+        num_classes = self.class_map["known"] if self.class_map else self.source.num_classes
+        return MODELS.build(dict(cfg, num_classes=num_classes))
+
+    def _build_relation_head(self, cfg: dict) -> nn.Module:
+        source = self.source
+        sizes = dict(
+            num_classes=source.num_classes, feat_channels=source.feat_channels, map_channels=source.channels[0]
+        )
+        if self.class_map:  # The head was trained on boxes alone, behind no detector.
+            sizes = dict(num_classes=self.class_map["known"], feat_channels=0, map_channels=0)
+        return MODELS.build(dict(cfg) | sizes)
+
+    @property
+    def relater(self) -> Relater:
+        """The relation parts as one module. They are this model's own children, for the sake of their names."""
+        return Relater(self.pair_filter, self.relation_head, self.pairing, self.class_map)
+
+    # Weights and modes
 
     def _frozen_modules(self) -> list[nn.Module]:
         if self.trains == "detector":
@@ -100,161 +148,158 @@ class RelationDetector(CheckedLoading):
         return [module for name, module in self.named_children() if name != self.trains]
 
     def train(self, mode: bool = True) -> RelationDetector:
-        super().train(mode)
+        self.training = mode
+        self.base.train(mode)
         if self.trains != "detector":
-            self.training = False  # DETRs draw denoising queries in training mode.
+            self.base.training = False  # DETRs draw denoising queries in training mode.
         for module in self._frozen_modules():
             module.eval()
         return self
 
     def init_weights(self) -> None:
         """Only what is trained: a frozen detector's weights come from its checkpoint."""
-        if self.trains == "detector":
-            super().init_weights()
-        elif hasattr(part := getattr(self, self.trains), "init_weights"):
-            part.init_weights()
+        trained = self.base if self.trains == "detector" else getattr(self, self.trains)
+        if hasattr(trained, "init_weights"):
+            trained.init_weights()
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+        """torch's way of loading, which tells its caller what did not fit."""
+        weights: Any = copy.copy(state_dict)
+        adapt_weights(self, weights, prefix="")
+        return self.base.load_state_dict(weights, *args, **kwargs)
+
+    def _load_from_state_dict(self, state_dict: dict, prefix: str, *others: Any) -> None:  # type: ignore[override]
+        """mmengine's way of loading, which would only warn of what did not fit."""
+        adapt_weights(self, state_dict, prefix)
+        check_weights(self, state_dict, prefix, PARTS)
+        self.base._load_from_state_dict(state_dict, prefix, *others)
+
+    # From pixels to detections
 
     @contextmanager
-    def seeing(self, inputs: Tensor, samples: SampleList) -> Iterator[None]:
-        """Tells dense relation necks where the padding is, which mmdet does not tell a neck."""
-        for neck in self._dense_necks:
-            neck.shapes = inputs.shape[2:], torch.tensor([s.img_shape[:2] for s in samples], device=inputs.device)
-        try:
-            yield
-        finally:
-            for neck in self._dense_necks:
-                neck.shapes = None
+    def _detector_for(self, inputs: Tensor, samples: SampleList) -> Iterator[Any]:
+        """`base` as it runs on this batch: in its precision, and with dense necks that know the padding."""
+        with (
+            self._in_own_precision() as detector,
+            substituted(detector, necks_told_extents(detector, inputs, samples)) as informed_detector,
+        ):
+            yield informed_detector
 
-    def loss(self, batch_inputs: Tensor, batch_data_samples: SampleList) -> dict:
-        if self.trains == "detector":
-            return self._detector_loss(batch_inputs, batch_data_samples)
-        part = getattr(self, self.trains)
-        if self.trains == "post_processor":
-            return part.loss(self.frozen.candidates(batch_inputs, batch_data_samples), batch_data_samples)
-        if "gt_relations" not in batch_data_samples[0]:
-            raise MMRelError("The training pipeline gives no relations. It needs LoadRelations and PackRelationInputs.")
-        detections, finest = self.frozen.objects(batch_inputs, batch_data_samples)
-        pairs = self._pairs(detections, all_pairs(detections.images), batch_inputs, finest, batch_data_samples)
-        if self.trains == "pair_filter":
-            return part.loss(pairs, pair_targets(pairs, batch_data_samples))
-        targets = pair_targets(pairs, batch_data_samples, part.num_predicates)
-        if self.pair_filter is not None:
-            keep = targets.positive.index_fill(0, self.pair_filter.predict(pairs), True)
-            pairs, targets = pairs[keep], targets[keep]
-        return part.loss(pairs, targets)
+    def _in_own_precision(self) -> AbstractContextManager:
+        return in_mixed_precision(self.base) if self.amp else nullcontext(self.base)
 
-    def _detector_loss(self, inputs: Tensor, samples: SampleList) -> dict:
-        if self.post_processor is not None and not isinstance(getattr(self, "roi_head", None), RelationRoIHead):
-            raise MMRelError(
-                "Only RelationRoIHead trains learned NMS jointly. Train the detector alone, and then "
-                "`mmrel train learned-nms --detector CHECKPOINT`."
-            )
-        with self.seeing(inputs, samples):
-            losses = super().loss(inputs, samples)
-        candidates = [sample.pop("candidates") for sample in samples if "candidates" in sample]
-        if self.post_processor is not None:
-            losses |= self.post_processor.loss(Detections.batch(candidates), samples)
-        return losses
+    def _in_own_layout(self, inputs: Tensor) -> Tensor:
+        return inputs.contiguous(memory_format=channels_last) if self.channels_last else inputs
 
-    def predict(self, batch_inputs: Tensor, batch_data_samples: SampleList, rescale: bool = True) -> SampleList:
-        """Sets `pred_instances` and, with a relation head, `pred_relations`."""
-        samples = batch_data_samples
-        with self.seeing(batch_inputs, samples):
-            if self.post_processor is None and self.relation_head is None:
-                return super().predict(batch_inputs, samples, rescale=rescale)
-            maps = self.extract_feat(batch_inputs)
-        given = "given_instances" in samples[0]
-        found = self.adapter.describe(maps, _given_instances(samples)) if given else self.detect(maps, samples)
-        counts = found.counts(len(samples))
-        if self.relation_head is not None:
-            for sample, relations in zip(samples, self._relate(found, counts, batch_inputs, maps, samples)):
-                sample.pred_relations = relations
-        columns = zip(found.boxes.split(counts), found.scores.split(counts), found.labels.split(counts))
-        results = [InstanceData(bboxes=boxes, scores=scores, labels=labels) for boxes, scores, labels in columns]
-        return self.add_pred_to_datasample(samples, self.adapter.finish(maps, results, samples, rescale))
+    def extract_feat(self, batch_inputs: Tensor) -> Sequence[Tensor]:
+        """mmdet's call, which is not told where the padding is. `extract_maps` is."""
+        with self._in_own_precision() as detector:
+            return detector.extract_feat(self._in_own_layout(batch_inputs))
 
-    def detect(self, maps: Sequence[Tensor], samples: SampleList) -> Detections:
-        """The detections after duplicate removal, learned or the detector's own."""
-        if self.post_processor is not None:
-            found = self.post_processor.predict(self.shortlist(maps, samples), shortlisted=True)
-            return found.clipped([sample.img_shape for sample in samples])
-        candidates = self.adapter.candidates(maps, samples, self.adapter.own_min_score)
-        return self.adapter.suppress(candidates, len(samples))
+    def extract_maps(self, inputs: Tensor, samples: SampleList) -> Sequence[Tensor]:
+        """The feature maps that `candidates`, `detect` and `describe` take."""
+        with self._detector_for(inputs, samples) as detector:
+            return self.source.reading(detector).extract_maps(self._in_own_layout(inputs), samples)
+
+    def candidates(
+        self, maps: Sequence[Tensor], samples: SampleList, min_score: float, shortlist: Shortlist | None = None
+    ) -> Detections:
+        """The detector's boxes above `min_score`, before duplicates are removed."""
+        with self._in_own_precision() as detector:
+            return self.source.reading(detector).candidates(maps, samples, min_score, shortlist)
 
     def shortlist(self, maps: Sequence[Tensor], samples: SampleList) -> Detections:
         """The candidates that learned NMS looks at."""
-        assert self.post_processor is not None
-        return self.adapter.candidates(maps, samples, self.post_processor.candidate_thr, self.post_processor.shortlist)
+        return self.candidates(maps, samples, self.post_processor.candidate_thr, self.post_processor.shortlist)
 
-    def worth_pairing(self, found: Detections) -> Tensor:
-        """Rows of `found`."""
-        best = best_within(found.images, found.scores, int(self.pairing["max_boxes"]))
-        return best[found.scores[best] >= self.pairing["score_thr"]]
+    def detect(self, maps: Sequence[Tensor], samples: SampleList) -> Detections:
+        """The detections after duplicate removal, learned or the detector's own."""
+        if self.post_processor is None:
+            candidates = self.candidates(maps, samples, self.source.own_min_score)
+            return self.source.suppress(candidates, len(samples))
+        candidates = self.shortlist(maps, samples)
+        with self._in_nms_precision(candidates):
+            found = self.post_processor.predict(candidates, shortlisted=True)
+        return found.clipped([sample.img_shape for sample in samples])
 
-    def as_the_head_knows(self, found: Detections) -> Detections:
-        if not self.class_map:
-            return found
-        return found.translated(
-            found.labels.new_tensor(self.class_map["labels"])[found.labels], self.class_map["known"]
+    def describe(self, maps: Sequence[Tensor], samples: SampleList, given: list[InstanceData]) -> Detections:
+        """Given boxes, in the pixels of the network's input, as detections."""
+        with self._in_own_precision() as detector:
+            return self.source.reading(detector).describe(maps, samples, given)
+
+    def _in_nms_precision(self, candidates: Detections) -> AbstractContextManager:
+        return autocast(
+            candidates.boxes.device, self.amp and getattr(self.post_processor.rescorer, "takes_16_bits", False)
         )
 
-    def _relate(
-        self, found: Detections, counts: list[int], inputs: Tensor, maps: Sequence[Tensor], samples: SampleList
-    ) -> list[InstanceData]:
-        assert self.relation_head is not None
-        firsts = [sum(counts[:i]) for i in range(len(counts))]
-        given, listed = samples[0].get("given_instances"), "given_pairs" in samples[0]
-        labels_known = bool(self.class_map) or (given is not None and "labels" in given)
-        found = self.as_the_head_knows(found)
-        rows = self.worth_pairing(found) if given is None else torch.arange(len(found), device=inputs.device)
-        if listed:
-            ends = [torch.stack([s.given_pairs.subjects, s.given_pairs.objects]) + n for s, n in zip(samples, firsts)]
-            pairs = self._pairs(found, torch.cat(ends, dim=1).unbind(), inputs, maps[0], samples)
-        else:
-            pairs = self._pairs(found[rows], all_pairs(found.images[rows]), inputs, maps[0], samples)
-            pairs = pairs if self.pair_filter is None else pairs[self.pair_filter.predict(pairs)]
-        triplets = self.relation_head.predict(pairs, labels_known, listed)
-        triplets.subjects, triplets.objects = rows[triplets.subjects], rows[triplets.objects]
-        sizes = found[triplets.subjects].counts(len(samples))
-        columns = (triplets[name].split(sizes) for name in ("subjects", "objects", "labels", "scores"))
-        return [
-            InstanceData(subjects=subjects - first, objects=objects - first, labels=labels, scores=scores)
-            for first, subjects, objects, labels, scores in zip(firsts, *columns)
-        ]
+    # mmdet's three modes
 
-    def _pairs(
-        self, found: Detections, ends: Sequence[Tensor], inputs: Tensor, finest: Tensor, samples: SampleList
-    ) -> Pairs:
-        sizes = found.boxes.new_tensor([sample.img_shape[1::-1] for sample in samples])
-        return Pairs(found, ends[0], ends[1], sizes, inputs, finest, self.adapter.strides[0])
+    def _forward(self, batch_inputs: Tensor, batch_data_samples: SampleList | None = None) -> Any:
+        return self.base._forward(self._in_own_layout(batch_inputs), batch_data_samples)
+
+    def predict(self, batch_inputs: Tensor, batch_data_samples: SampleList, rescale: bool = True) -> SampleList:
+        """Sets `pred_instances` and, with a relation head, `pred_relations`."""
+        inputs, samples = batch_inputs, batch_data_samples
+        if self.post_processor is None and self.relation_head is None and not self.applies_nms:
+            with self._detector_for(inputs, samples) as detector:
+                return detector.predict(self._in_own_layout(inputs), samples, rescale=rescale)
+
+        maps = self.extract_maps(inputs, samples)
+        given = given_instances(samples)
+        found = self.detect(maps, samples) if given is None else self.describe(maps, samples, given)
+        if self.relation_head is not None:
+            with autocast(inputs.device, self.amp):
+                found, triplets = self.relater.predict(
+                    found,
+                    ImageBatch.of(samples, inputs, maps[0], self.source.strides[0]),
+                    boxes_given=given is not None,
+                    labels_given=given is not None and "labels" in given[0],
+                    asked=given_pairs(samples),
+                    all_triplets=self.all_triplets,
+                )
+            for sample, relations in zip(samples, relations_by_image(triplets, found, len(samples))):
+                sample.pred_relations = relations
+
+        with self._in_own_precision() as detector:
+            results = self.source.reading(detector).finish(maps, found.by_image(len(samples)), samples, rescale)
+        return self.add_pred_to_datasample(samples, results)
+
+    def loss(self, batch_inputs: Tensor, batch_data_samples: SampleList) -> dict:
+        inputs, samples = batch_inputs, batch_data_samples
+        if self.trains == "detector":
+            return self._detector_loss(inputs, samples)
+        if self.trains == "post_processor":
+            return self._nms_loss(self.frozen_pass.candidates(self, inputs, samples), samples)
+
+        if "gt_relations" not in samples[0]:
+            raise MMRelError("The training pipeline gives no relations. It needs LoadRelations and PackRelationInputs.")
+        found, finest_map = self.frozen_pass.objects(self, inputs, samples)
+        images = ImageBatch.of(samples, inputs, finest_map, self.source.strides[0])
+        stage_loss = self.relater.filter_loss if self.trains == "pair_filter" else self.relater.head_loss
+        with autocast(inputs.device, self.amp):
+            return stage_loss(found, images, samples)
+
+    def _detector_loss(self, inputs: Tensor, samples: SampleList) -> dict:
+        with self._detector_for(inputs, samples) as detector:
+            if self.post_processor is None:
+                return detector.loss(self._in_own_layout(inputs), samples)
+            if not isinstance(getattr(detector, "roi_head", None), RelationRoIHead):
+                raise MMRelError(
+                    "Only RelationRoIHead trains learned NMS jointly. Train the detector alone, and then "
+                    "`mmrel train learned-nms --detector CHECKPOINT`."
+                )
+            roi_head = RoIHeadTrainingNMS(detector.roi_head, self._nms_loss)
+            with substituted(detector, dict(roi_head=roi_head)) as joint_detector:
+                return joint_detector.loss(self._in_own_layout(inputs), samples)
+
+    def _nms_loss(self, candidates: Detections, samples: SampleList) -> dict:
+        with self._in_nms_precision(candidates):
+            return self.post_processor.loss(candidates, samples)
 
 
-def _build(cfg: dict | None, **sizes: int) -> Any:
-    return MODELS.build(dict(cfg) | sizes) if cfg else None
-
-
-def _given_instances(samples: SampleList) -> list[InstanceData]:
-    """In the pixels of the network's input."""
-    given = [sample.given_instances.new() for sample in samples]
-    for instances, sample in zip(given, samples):
-        instances.bboxes = instances.bboxes * instances.bboxes.new_tensor(sample.scale_factor).repeat(2)
-    return given
-
-
-@cache
-def _combined(base: type) -> type:
-    return type(f"Relation{base.__name__}", (RelationDetector, base), {"__module__": __name__})
-
-
-@MODELS.register_module(name="RelationDetector")
-def build_relation_detector(base: str, **arguments: Any) -> RelationDetector:
-    """`RelationDetector` on the registered detector `base`, such as "FasterRCNN"."""
+def _build_detector(base: str, arguments: dict, fast: bool) -> BaseDetector:
     base_class = MODELS.get(base)
     if not (isinstance(base_class, type) and issubclass(base_class, BaseDetector)):
         raise MMRelError(f"model.base is {base!r}, which is not a registered detector.")
-    cfg = ConfigDict(copy.deepcopy(arguments))
-    for name in ("bbox_roi_extractor", "mask_roi_extractor"):
-        extractor = (cfg.get("roi_head") or {}).get(name)
-        if isinstance(extractor, dict) and extractor["type"] == "SingleRoIExtractor":
-            extractor["type"] = "FastRoIExtractor"
-    return _combined(base_class)(**cfg)
+    cfg = ConfigDict(copy.deepcopy(arguments))  # mmdet's constructors write into their configs.
+    return base_class(**(with_fast_modules(cfg) if fast else cfg))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from mmdet.registry import MODELS
@@ -10,13 +11,21 @@ from torch.nn import functional as F
 
 from mmrel.errors import MMRelError
 from mmrel.models.layers import RelationAttention
+from mmrel.models.necks.base import AdditiveNeck
 from mmrel.ops.box_pairs import BoxPairs
 
 _ASSUMED_STRIDE = 8  # Of the finest map, when nobody says how large the images are. Only ratios of sizes matter.
 
 
+class ImageExtents(NamedTuple):
+    """Heights and widths in pixels: the batch's `padded` ones, and each image's `own`, [B, 2]."""
+
+    padded: Sequence[int]
+    own: Tensor
+
+
 @MODELS.register_module()
-class DenseRelationNeck(nn.Module):
+class DenseRelationNeck(AdditiveNeck):
     """Follows any neck. Each map is pooled to a grid, all cells attend to each other, and the result is added back.
 
     The grids cover each image without its padding, and have the same number of cells on any image. Until it is
@@ -26,10 +35,6 @@ class DenseRelationNeck(nn.Module):
         in_channels: of all maps, or of each.
         channels, num_heads, geometry: of the `depth` relation modules.
         grid: cells along each side on the finest map. Each further map has half as many.
-
-    Attributes:
-        shapes: the batch's padded height and width, and each image's own [B, 2]. `RelationDetector` sets them;
-            in another detector, padding counts as image.
     """
 
     def __init__(
@@ -42,56 +47,100 @@ class DenseRelationNeck(nn.Module):
         geometry: str | dict | None = "SinusoidalGeometry",
     ) -> None:
         super().__init__()
-        widths = [in_channels] if isinstance(in_channels, int) else list(in_channels)
-        self.grid, self.widths = grid, widths
-        self.read = nn.ModuleList(nn.Sequential(nn.Linear(w, channels), nn.LayerNorm(channels)) for w in widths)
-        self.write = nn.ModuleList(nn.Linear(channels, width, bias=False) for width in widths)
+        self.grid = grid
+        self.widths = [in_channels] if isinstance(in_channels, int) else list(in_channels)
+        self.read = nn.ModuleList(
+            nn.Sequential(nn.Linear(width, channels), nn.LayerNorm(channels)) for width in self.widths
+        )
+        self.write = nn.ModuleList(nn.Linear(channels, width, bias=False) for width in self.widths)
         self.relations = nn.ModuleList(
             RelationAttention(channels, num_heads, geometry=geometry, zero_start=True) for _ in range(depth)
         )
-        self.shapes: tuple[Sequence[int], Tensor] | None = None
 
-    def forward(self, maps: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        layers = [level if len(self.widths) > 1 else 0 for level in range(len(maps))]
-        if [x.shape[1] for x in maps] != self.widths * (len(maps) if len(self.widths) == 1 else 1):
-            raise MMRelError(f"DenseRelationNeck needs in_channels={[x.shape[1] for x in maps]}, as the maps have.")
-        whole = [side * _ASSUMED_STRIDE for side in maps[0].shape[2:]]
-        padded, sizes = self.shapes or (whole, torch.tensor([whole], device=maps[0].device).expand(len(maps[0]), 2))
-        sizes = sizes.to(torch.promote_types(maps[0].dtype, torch.float32))
-        grids = [_Grid(x, max(self.grid >> level, 1), padded, sizes) for level, x in enumerate(maps)]
-
-        start = torch.cat([self.read[i](grid.pool(x)) for i, grid, x in zip(layers, grids, maps)], dim=1)
-        boxes = torch.cat([grid.boxes for grid in grids], dim=1)
-        pairs, added = BoxPairs(boxes, boxes), torch.zeros_like(start)
+    def add_nothing(self) -> None:
+        module: Any
         for module in self.relations:
-            added = added + module.attend(start + added, start + added, pairs)  # type: ignore[operator]
+            nn.init.zeros_(module.value.weight)
+            nn.init.zeros_(module.value.bias)
+
+    def forward(self, maps: Sequence[Tensor], extents: ImageExtents | None = None) -> tuple[Tensor, ...]:
+        """`RelationDetector` gives the `extents`. In another detector, padding counts as image."""
+        layers = self._layer_of_each(maps)
+        padded, own = extents or _without_padding(maps[0])
+        own = own.to(torch.promote_types(maps[0].dtype, torch.float32))
+        grids = [_Grid(x, max(self.grid >> level, 1), padded, own) for level, x in enumerate(maps)]
+
+        per_map = [self.read[layer](grid.pool(x)) for layer, grid, x in zip(layers, grids, maps)]
+        cells = torch.cat(per_map, dim=1)  # [B, N, channels]
+        boxes = torch.cat([grid.boxes for grid in grids], dim=1)  # [B, N, 4]
+        pairs = BoxPairs(boxes, boxes)
+        added = torch.zeros_like(cells)
+        module: Any
+        for module in self.relations:
+            current = cells + added
+            added = added + module.attend(current, current, pairs)
+
         parts = added.split([grid.count**2 for grid in grids], dim=1)
-        return tuple(x + grid.spread(self.write[i](part)) for i, grid, x, part in zip(layers, grids, maps, parts))
+        changes = [grid.spread(self.write[layer](part)) for layer, grid, part in zip(layers, grids, parts)]
+        return tuple(x + change for x, change in zip(maps, changes))
+
+    def _layer_of_each(self, maps: Sequence[Tensor]) -> list[int]:
+        """Which of `read` and `write` serves each map. With one `in_channels`, all share the first."""
+        layers = [0] * len(maps) if len(self.widths) == 1 else list(range(len(self.widths)))
+        widths = [x.shape[1] for x in maps]
+        if widths != [self.widths[layer] for layer in layers]:
+            raise MMRelError(f"DenseRelationNeck needs in_channels={widths}, as the maps have.")
+        return layers
+
+
+def _without_padding(finest: Tensor) -> ImageExtents:
+    whole = [side * _ASSUMED_STRIDE for side in finest.shape[2:]]
+    return ImageExtents(whole, torch.tensor([whole], device=finest.device).expand(len(finest), 2))
 
 
 class _Grid:
     """`count` × `count` cells over the unpadded part of each image's map [B, C, H, W]. `sizes` is [B, 2] in pixels."""
 
     def __init__(self, level: Tensor, count: int, padded: Sequence[int], sizes: Tensor) -> None:
-        self.count, cells = count, torch.arange(count, dtype=sizes.dtype, device=level.device)
-        self.areas, self.ramps = [], []  # For y and x: each cell's weights on the map's rows, [B, count, rows].
-        for rows, side, own in zip(level.shape[2:], padded, sizes.T):
-            valid = (own / 2 ** round(math.log2(side / rows))).ceil().clamp(max=rows)[:, None, None]
-            edges = torch.arange(rows + 1, device=level.device) * count / valid  # In cells.
-            covered = (edges - cells[:, None]).clamp(0, 1).diff(dim=2)
-            middles = (edges[..., 1:] + edges[..., :-1]) / 2
-            ramp = F.relu(1 - ((middles - 0.5).clamp(0, count - 1) - cells[:, None]).abs())
-            self.areas.append(covered.to(level.dtype))
-            self.ramps.append((ramp * (middles < count)).to(level.dtype))
-        corners = torch.cartesian_prod(cells, cells).flip(1)
-        self.boxes = torch.cat([corners, corners + 1], dim=1) * (sizes.flip(1) / count).repeat(1, 2)[:, None]
+        self.count = count
+        self.down = _axis_weights(level, level.shape[2], count, padded[0], sizes[:, 0])
+        self.across = _axis_weights(level, level.shape[3], count, padded[1], sizes[:, 1])
+        cells = torch.arange(count, dtype=sizes.dtype, device=level.device)
+        corners = torch.cartesian_prod(cells, cells).flip(1)  # [count², 2] as x, y
+        cell_sizes = sizes.flip(1) / count  # [B, 2] as width, height
+        self.boxes = torch.cat([corners, corners + 1], dim=1) * cell_sizes.repeat(1, 2)[:, None]
 
     def pool(self, level: Tensor) -> Tensor:
         """The cells' means, [B, count², C]."""
-        by_row = torch.einsum("bih,bchw->biwc", self.areas[0], level)
-        return torch.einsum("bjw,biwc->bijc", self.areas[1], by_row).flatten(1, 2)
+        by_row = torch.einsum("bih,bchw->biwc", self.down.shares, level)
+        return torch.einsum("bjw,biwc->bijc", self.across.shares, by_row).flatten(1, 2)
 
     def spread(self, cells: Tensor) -> Tensor:
         """Back to a map, bilinearly, with zeros in the padding."""
-        by_row = torch.einsum("bjw,bijc->biwc", self.ramps[1], cells.unflatten(1, (self.count, self.count)))
-        return torch.einsum("bih,biwc->bchw", self.ramps[0], by_row)
+        by_row = torch.einsum("bjw,bijc->biwc", self.across.ramps, cells.unflatten(1, (self.count, self.count)))
+        return torch.einsum("bih,biwc->bchw", self.down.ramps, by_row)
+
+
+class _AxisWeights(NamedTuple):
+    """[B, count, rows]: each row's share in a cell's mean, and each cell's bilinear weight in a row."""
+
+    shares: Tensor
+    ramps: Tensor
+
+
+def _axis_weights(level: Tensor, rows: int, count: int, padded: int, own: Tensor) -> _AxisWeights:
+    """Along one axis of a map that has `rows` for `padded` pixels, of which each image has `own` [B]."""
+    used_rows = (own / _stride(padded, rows)).ceil().clamp(max=rows)[:, None, None]
+    edges = torch.arange(rows + 1, device=level.device) * count / used_rows  # [B, 1, rows + 1], in cells
+    cells = torch.arange(count, dtype=own.dtype, device=level.device)[:, None]
+    shares = (edges - cells).clamp(0, 1).diff(dim=2)
+    middles = (edges[..., 1:] + edges[..., :-1]) / 2
+    distances = ((middles - 0.5).clamp(0, count - 1) - cells).abs()
+    ramps = F.relu(1 - distances) * (middles < count)
+    return _AxisWeights(shares.to(level.dtype), ramps.to(level.dtype))
+
+
+def _stride(pixels: int, rows: int) -> float:
+    """A power of two, if one gives so many rows by rounding up or down. A ViT's patches of 14 do not."""
+    power_of_two = 2 ** round(math.log2(pixels / rows))
+    return power_of_two if abs(pixels / power_of_two - rows) < 1 else pixels / rows

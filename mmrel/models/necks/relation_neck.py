@@ -1,17 +1,20 @@
 """Relation modules between the fully connected layers of a RoI head."""
 
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 from mmdet.registry import MODELS
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mmrel.models.layers import RelationAttention
+from mmrel.models.necks.base import AdditiveNeck
 from mmrel.ops.box_pairs import BoxPairs
 
 
 @MODELS.register_module()
-class RelationNeck(nn.Module):
+class RelationNeck(AdditiveNeck):
     """After each of the head's layers: u ← u + R(u), as often as `depths` says.
 
     Args:
@@ -33,10 +36,19 @@ class RelationNeck(nn.Module):
         zero_start: bool = True,
     ) -> None:
         super().__init__()
-        self.normalise, options = normalise, (None, geometry, offsets, zero_start)
-        self.stages = nn.ModuleList(
-            nn.ModuleList(RelationAttention(in_channels, num_heads, *options) for _ in range(depth)) for depth in depths
+        self.normalise = normalise
+        module = partial(
+            RelationAttention, in_channels, num_heads, geometry=geometry, offsets=offsets, zero_start=zero_start
         )
+        self.stages = nn.ModuleList(nn.ModuleList(module() for _ in range(depth)) for depth in depths)
+
+    def add_nothing(self) -> None:
+        for module in self.modules():
+            if isinstance(module, RelationAttention):
+                nn.init.zeros_(module.value.weight)
+                nn.init.zeros_(module.value.bias)
+                if module.offsets is not None:
+                    nn.init.zeros_(module.offsets)
 
     def forward(self, feats: Tensor, pairs: BoxPairs, stage: int) -> Tensor:
         """
@@ -45,7 +57,9 @@ class RelationNeck(nn.Module):
             pairs: their boxes, N queries by M keys.
             stage: which of the head's layers made `feats`.
         """
+        num_keys = pairs.keys.shape[1]
+        module: Any
         for module in self.stages[stage].children():
-            seen = F.layer_norm(feats, feats.shape[2:]) if self.normalise else feats
-            feats = feats + module.attend(seen, seen[:, : pairs.keys.shape[1]], pairs)  # type: ignore[operator]
+            queries = F.layer_norm(feats, feats.shape[2:]) if self.normalise else feats
+            feats = feats + module.attend(queries, queries[:, :num_keys], pairs)
         return feats

@@ -4,5 +4,5 @@ from mmrel.models.relation_heads.context import ObjectContext
 from mmrel.models.relation_heads.drnet_head import DRNetHead
 from mmrel.models.relation_heads.frequency_head import FrequencyHead
 from mmrel.models.relation_heads.pair_filter import PairFilter
+from mmrel.models.relation_heads.relater import Relater
 from mmrel.models.relation_heads.spatial import BoxLayout, DualMasks
-from mmrel.models.relation_heads.vgg import VGG16Features

@@ -13,6 +13,8 @@ from mmrel.ops.roi_align import roi_align
 from mmrel.structures import Pairs
 
 _STRIDE = 8
+_SMALL_AREA = 64  # In cells. A box of this area counts half as much as a tiny one.
+_PAINT_GAIN = 4  # Two channels must keep up with the detector's many.
 
 
 def _union_rois(pairs: Pairs, margin: float) -> Tensor:
@@ -48,7 +50,9 @@ class UnionPool(Cue):
         super().__init__()
         if not map_channels:
             raise MMRelError("UnionPool needs a detector's maps. A model on boxes alone takes appearance=None.")
-        self.out_channels, self.size, self.margin = out_channels, size, margin
+        self.out_channels = out_channels
+        self.size = size
+        self.margin = margin
         self.from_map = nn.Conv2d(map_channels + 2, channels, 1)
         self.from_pixels = nn.Sequential(
             nn.Conv2d(3, 16, 6, stride=4, padding=1, padding_mode="replicate"),
@@ -70,29 +74,37 @@ class UnionPool(Cue):
         )
 
     def share(self, pairs: Pairs) -> Tensor:
-        seen = self.from_pixels(pairs.pixels.contiguous(memory_format=torch.channels_last))
-        detector_map = F.interpolate(pairs.feature_map, seen.shape[2:])
-        return self.joined(2 * seen + self.from_map(torch.cat([detector_map, _painted(pairs, seen)], dim=1))).relu()
+        """The map [B, channels − 2, H / 8, W / 8] that the unions are pooled from."""
+        from_pixels = self.from_pixels(pairs.pixels.contiguous(memory_format=torch.channels_last))
+        height, width = from_pixels.shape[2:]
+        detector_map = F.interpolate(pairs.feature_map, (height, width))
+        painted = _painted_boxes(pairs, height, width).to(detector_map.dtype)
+        from_map = self.from_map(torch.cat([detector_map, painted], dim=1))
+        return self.joined(2 * from_pixels + from_map).relu()
 
     def forward(self, pairs: Pairs, shared: Tensor) -> Tensor:
         rois = _union_rois(pairs, self.margin)
         pooled = roi_align([shared], rois, torch.zeros_like(pairs.subjects), [_STRIDE], self.size)
-        marks = dual_masks(pairs.subject_boxes, pairs.object_boxes, rois[:, 1:], self.size)
-        return self.layers(
-            torch.cat([pooled, marks.to(pooled.dtype)], dim=1).contiguous(memory_format=torch.channels_last)
-        )
+        marks = dual_masks(pairs.subject_boxes, pairs.object_boxes, rois[:, 1:], self.size)  # [P, 2, size, size]
+        marked = torch.cat([pooled, marks.to(pooled.dtype)], dim=1)
+        return self.layers(marked.contiguous(memory_format=torch.channels_last))
 
 
-def _painted(pairs: Pairs, like: Tensor) -> Tensor:
+def _painted_boxes(pairs: Pairs, height: int, width: int) -> Tensor:
     """[B, 2, H, W]: the scores of the boxes that cover each cell, with small boxes counting most, and evenly."""
     found = pairs.detections
-    starts, ends = (found.boxes[:, :, None] / _STRIDE).chunk(2, dim=1)
-    cells = (torch.arange(side, device=like.device) for side in (like.shape[3], like.shape[2]))
-    across, down = ((ends[:, i].minimum(at + 1) - starts[:, i].maximum(at)).relu() for i, at in enumerate(cells))
-    smallness = 1 / (1 + (ends - starts).prod(1)[:, 0] / 64)
-    weights = F.one_hot(found.images, len(like))[..., None] * torch.stack([smallness, smallness**0], 1)[:, None]
-    parts = weights * 4 * found.scores[:, None, None], down, across
-    return torch.einsum("mbc,mh,mw->bchw", *parts).to(pairs.feature_map.dtype)
+    x1, y1, x2, y2 = (found.boxes / _STRIDE).unbind(1)
+    smallness = 1 / (1 + (x2 - x1) * (y2 - y1) / _SMALL_AREA)
+    paints = torch.stack([smallness, torch.ones_like(smallness)], dim=1)  # [M, 2]
+    paints = paints * _PAINT_GAIN * found.scores[:, None]
+    per_image = F.one_hot(found.images, len(pairs.image_sizes))[..., None] * paints[:, None]  # [M, B, 2]
+    return torch.einsum("mbc,mh,mw->bchw", per_image, _cover(y1, y2, height), _cover(x1, x2, width))
+
+
+def _cover(starts: Tensor, ends: Tensor, num_cells: int) -> Tensor:
+    """[M, num_cells]: how much of each cell along one axis lies between `starts` and `ends` [M]."""
+    cells = torch.arange(num_cells, device=starts.device)
+    return (ends[:, None].minimum(cells + 1) - starts[:, None].maximum(cells)).relu()
 
 
 @MODELS.register_module()
@@ -115,7 +127,9 @@ class UnionCrop(Cue):
         margin: float = 10,
     ) -> None:
         super().__init__()
-        self.out_channels, self.size, self.margin = out_channels, size, margin
+        self.out_channels = out_channels
+        self.size = size
+        self.margin = margin
         self.backbone = MODELS.build(backbone)
         self.project = nn.Linear(backbone_channels, out_channels)
 

@@ -1,5 +1,7 @@
 """What the rest of the image says about a pair."""
 
+from typing import Any
+
 import torch
 from mmdet.registry import MODELS
 from torch import Tensor, nn
@@ -24,7 +26,8 @@ class ObjectContext(Cue):
         super().__init__()
         self.out_channels = 3 * channels
         self.classes = nn.Parameter(0.5 * torch.randn(num_classes + 1, channels))
-        self.place, self.ends = nn.Linear(4, channels), nn.Linear(channels, 2 * channels)
+        self.place = nn.Linear(4, channels)
+        self.ends = nn.Linear(channels, 2 * channels)
         self.attention = nn.ModuleList(
             RelationAttention(channels, num_heads, geometry="OverlapGeometry", offsets=True) for _ in range(depth)
         )
@@ -32,15 +35,21 @@ class ObjectContext(Cue):
     def share(self, pairs: Pairs) -> Tensor:
         """[M, 2, channels], each object as a subject and as an object."""
         found = pairs.detections
-        x = found.probs[found.regions] @ self.classes
-        x = x + self.place(found.boxes / pairs.image_sizes[found.images].repeat(1, 2) * 2 - 1)
+        places = found.boxes / pairs.image_sizes[found.images].repeat(1, 2) * 2 - 1  # [M, 4], from −1 to 1
+        objects = found.probs[found.regions] @ self.classes + self.place(places)  # [M, channels]
+
         batch_size = len(pairs.image_sizes)
-        x, boxes, present = (found.padded(values, batch_size) for values in (x, found.boxes, found.labels >= 0))
-        geometry = BoxPairs(boxes, boxes, present)
+        x = found.padded(objects, batch_size)  # [B, N, channels]
+        boxes = found.padded(found.boxes, batch_size)
+        is_object = found.padded(torch.ones_like(found.labels, dtype=torch.bool), batch_size)
+        geometry = BoxPairs(boxes, boxes, is_object)
+        module: Any
         for module in self.attention:
             normalised = F.layer_norm(x, x.shape[2:])
-            x = x + module.attend(normalised, normalised, geometry)  # type: ignore[operator]
-        return self.ends(F.layer_norm(x[found.images, found.slots(batch_size)], x.shape[2:])).unflatten(1, (2, -1))
+            x = x + module.attend(normalised, normalised, geometry)
+
+        objects = x[found.images, found.slots(batch_size)]  # [M, channels]
+        return self.ends(F.layer_norm(objects, objects.shape[1:])).unflatten(1, (2, -1))
 
     def forward(self, pairs: Pairs, shared: Tensor) -> Tensor:
         subjects, objects = shared[pairs.subjects, 0], shared[pairs.objects, 1]
@@ -52,13 +61,15 @@ class Rivals(nn.Module):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.send, self.ends = nn.Linear(channels, channels), nn.Linear(2 * channels, 2 * channels)
+        self.send = nn.Linear(channels, channels)
+        self.ends = nn.Linear(2 * channels, 2 * channels)
         self.receive = nn.Linear(channels, channels)
 
     def forward(self, pairs: Pairs, x: Tensor) -> Tensor:
-        sent = self.send(x).relu()
-        nothing = sent.new_zeros(pairs.detections.boxes.shape[0], sent.shape[1])
-        ends = (rows[:, None].expand_as(sent) for rows in (pairs.subjects, pairs.objects))
-        strongest = torch.cat([nothing.scatter_reduce(0, rows, sent, "amax") for rows in ends], dim=1)
-        as_subject, as_object = self.ends(strongest).chunk(2, dim=1)
+        """`x` [P, D] must be that of all the batch's pairs: a maximum over a sample of them is another number."""
+        messages = self.send(x).relu()
+        nothing = messages.new_zeros(pairs.detections.boxes.shape[0], messages.shape[1])  # [M, D]
+        outgoing = nothing.scatter_reduce(0, pairs.subjects[:, None].expand_as(messages), messages, "amax")
+        incoming = nothing.scatter_reduce(0, pairs.objects[:, None].expand_as(messages), messages, "amax")
+        as_subject, as_object = self.ends(torch.cat([outgoing, incoming], dim=1)).chunk(2, dim=1)
         return x + (self.receive(x) + as_subject[pairs.subjects] + as_object[pairs.objects]).relu()

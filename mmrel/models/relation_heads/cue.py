@@ -1,10 +1,8 @@
 """What a pair filter or a head reads from a pair."""
 
-from collections.abc import Callable, Iterable
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from mmrel.structures import Pairs
 
@@ -17,12 +15,3 @@ class Cue(nn.Module):
     def share(self, pairs: Pairs) -> Any:
         """The work that all pairs of a batch have in common."""
         return None
-
-
-def read_cues(cues: Iterable[Any], pairs: Pairs, chunk_size: int, then: Callable[[Pairs, Tensor], Tensor]) -> Tensor:
-    """`then` on each chunk and its cues side by side. Chunks bound the memory."""
-    shared = {cue: cue.share(pairs) for cue in cues}
-    chunks = pairs.chunks(chunk_size)
-    return torch.cat(
-        [then(some, torch.cat([cue(some, common) for cue, common in shared.items()], 1)) for some in chunks]
-    )

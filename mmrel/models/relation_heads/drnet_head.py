@@ -11,11 +11,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mmrel.errors import MMRelError
+from mmrel.models.precision import widened, without_autocast
 from mmrel.models.relation_heads.base import BaseRelationHead, PairLogits
 from mmrel.models.relation_heads.context import Rivals
-from mmrel.models.relation_heads.cue import read_cues
 from mmrel.models.relation_heads.inference_units import ExactCRF, ReleaseUnits
-from mmrel.structures import Pairs
+from mmrel.structures import Detections, Pairs
 
 _MIN_PROBABILITY = 1e-6  # Keeps the logarithm of a one-hot distribution finite.
 _UNARIES = ("appearance", "prior", "both")
@@ -67,61 +67,86 @@ class DRNetHead(BaseRelationHead):
         )
         if not any(cues.values()):
             raise MMRelError(f"DRNetHead needs at least one of {', '.join(cues)}.")
-        self.cues = nn.ModuleDict({name: MODELS.build(cfg) for name, cfg in cues.items() if cfg})
+        self.cues: Any = nn.ModuleDict({name: MODELS.build(cfg) for name, cfg in cues.items() if cfg})
+        cue_channels = sum(cue.out_channels for cue in self.cues.values())
         self.compress = nn.Sequential()
-        for sizes in pairwise([sum(cue.out_channels for cue in self.cues.values()), *channels]):  # type: ignore[misc]
-            self.compress += nn.Sequential(nn.Linear(*sizes), nn.ReLU(inplace=True), nn.Dropout(dropout))
+        for in_channels, out_channels in pairwise([cue_channels, *channels]):
+            self.compress.extend([nn.Linear(in_channels, out_channels), nn.ReLU(inplace=True), nn.Dropout(dropout)])
         self.rivals = Rivals(channels[-1]) if rivals else None
         self.w_r = nn.Linear(channels[-1], self.num_predicates + self.multi_label)
         if self.multi_label:
             nn.init.constant_(self.w_r.bias, -2.0)  # Most pairs have no relation, and a related one few predicates.
 
-        labels = dict(num_labels=self.num_classes + 1, num_predicates=self.w_r.out_features)
-        self.units = units and MODELS.build((dict(type=units) if isinstance(units, str) else dict(units)) | labels)
+        self.units = _build_units(units, num_labels=self.num_classes + 1, num_predicates=self.w_r.out_features)
         if self.multi_label and isinstance(self.units, ExactCRF | ReleaseUnits):
             raise MMRelError(f'{type(self.units).__name__} gives a pair one predicate, so set activation="softmax".')
-        self.unary, self.unknown_share = unary if self.feat_channels else "prior", unknown_share
+        self.unknown_share = unknown_share
+        self.unary = unary if self.feat_channels else "prior"
+        refines_ends = self.units is not None and not isinstance(self.units, ReleaseUnits)
         self.w_a = None
-        if self.unary != "prior" and self.units and not isinstance(self.units, ReleaseUnits):
+        if refines_ends and self.unary != "prior":
             self.w_a = nn.Linear(self.feat_channels, self.num_classes + 1)
-            for weights in self.w_a.parameters() if unary == "both" else ():
-                nn.init.zeros_(weights)
+            if self.unary == "both":
+                nn.init.zeros_(self.w_a.weight)
+                nn.init.zeros_(self.w_a.bias)
 
     def init_weights(self) -> None:
         """Loads an appearance backbone's weights. All else is set when it is built."""
         for module in self.cues.modules():
             if getattr(module, "init_cfg", None) and not module.is_init:
-                module.init_weights()  # type: ignore[operator]
+                module.init_weights()
 
     def prepare(self, pairs: Pairs) -> Pairs:
-        """Sets `feats` to x_r."""
+        """Does the cues' shared work. With rivals, where each pair's x_r depends on the others', it sets `feats`."""
         if self.training and self.unknown_share:
             found = pairs.detections
-            unknown = torch.rand_like(found.probs[:, 0]) < self.unknown_share
-            pairs = replace(pairs, detections=found.with_unknown_classes(unknown))
-        x_r = read_cues(self.cues.values(), pairs, self.chunk_size, lambda _, cues: self.compress(cues))
-        return replace(pairs, feats=x_r if self.rivals is None else self.rivals(pairs, x_r))
+            is_unknown = torch.rand_like(found.probs[:, 0]) < self.unknown_share
+            pairs = replace(pairs, detections=found.with_unknown_classes(is_unknown))
+        pairs = replace(pairs, shared={name: cue.share(pairs) for name, cue in self.cues.items()})
+        if self.rivals is None:
+            return pairs
+        alone = torch.cat([self.compress_cues(chunk) for chunk in pairs.chunks(self.chunk_size)])
+        return replace(pairs, feats=self.rivals(pairs, alone))
+
+    def compress_cues(self, prepared: Pairs) -> Tensor:
+        """x_r [P, D], from each pair's own cues."""
+        cues = [cue(prepared, prepared.shared[name]) for name, cue in self.cues.items()]
+        return self.compress(torch.cat(cues, dim=1))
 
     def forward(self, pairs: Pairs) -> PairLogits:
-        subjects, predicates, objects = None, self.w_r(pairs.feats).to(pairs.detections.probs), None
-        if self.units:
-            with torch.autocast(predicates.device.type, enabled=False):  # bfloat16 would round confident classes to 1.
-                subjects, predicates, objects = self._infer(pairs, predicates)
+        x_r = self.compress_cues(pairs) if self.rivals is None else pairs.feats
+        u_r = widened(self.w_r(x_r))  # [P, R], and with sigmoids one more for "related"
+        with without_autocast(u_r.device):  # bfloat16 would round confident classes to 1.
+            subjects, predicates, objects = self._infer(pairs, u_r)
         if self.multi_label:
             return PairLogits(predicates[:, :-1], subjects, objects, related=predicates[:, -1])
         return PairLogits(predicates, subjects, objects)
 
-    def _infer(self, pairs: Pairs, u_r: Tensor) -> tuple[Any, Tensor, Any]:
-        found, units = pairs.detections, self.units
-        assert isinstance(units, nn.Module)
-        if isinstance(units, ReleaseUnits):
-            return None, units(u_r, found.labels[pairs.subjects], found.labels[pairs.objects]), None
+    def _infer(self, pairs: Pairs, u_r: Tensor) -> tuple[Tensor | None, Tensor, Tensor | None]:
+        """The logits of subject, predicate and object."""
+        found = pairs.detections
+        if self.units is None:
+            return None, u_r, None
+        if isinstance(self.units, ReleaseUnits):
+            return None, self.units(u_r, found.labels[pairs.subjects], found.labels[pairs.objects]), None
+        subjects = found.regions[pairs.subjects]
+        objects = found.regions[pairs.objects]
+        u_ends = self._unary_terms(found)
+        unary = u_ends[subjects], u_r, u_ends[objects]
+        return self.units(unary, found.probs[subjects], found.probs[objects], self.activate)
 
-        def unary(regions: Tensor) -> Any:
-            prior = 0 if self.unary == "appearance" else found.probs[regions].clamp(min=_MIN_PROBABILITY).log()
-            if self.w_a is None:
-                return prior
-            return prior + self.w_a(F.normalize(found.feats) if self.unary == "both" else found.feats)[regions]
+    def _unary_terms(self, found: Detections) -> Tensor:
+        """[N, C + 1], for each region."""
+        prior = found.probs.clamp(min=_MIN_PROBABILITY).log()
+        if self.w_a is None:
+            return prior
+        if self.unary == "appearance":
+            return self.w_a(found.feats)
+        return prior + self.w_a(F.normalize(found.feats))
 
-        s, o = found.regions[pairs.subjects], found.regions[pairs.objects]
-        return units((unary(s), u_r, unary(o)), found.probs[s], found.probs[o], self.activate)
+
+def _build_units(units: dict | str | None, num_labels: int, num_predicates: int) -> nn.Module | None:
+    if not units:
+        return None
+    cfg = dict(type=units) if isinstance(units, str) else dict(units)
+    return MODELS.build(cfg | dict(num_labels=num_labels, num_predicates=num_predicates))

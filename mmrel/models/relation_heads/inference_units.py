@@ -26,7 +26,8 @@ class InferenceUnits(nn.Module):
 
     def __init__(self, num_labels: int, num_predicates: int, num_units: int = 3, shared: bool = True) -> None:
         super().__init__()
-        self.num_units, sets = num_units, min(num_units, 1) if shared else num_units
+        self.num_units = num_units
+        sets = min(num_units, 1) if shared else num_units
         self.w_sr = nn.Parameter(torch.zeros(sets, num_labels, num_predicates))
         self.w_so = nn.Parameter(torch.zeros(sets, num_labels, num_labels))
         self.w_ro = nn.Parameter(torch.zeros(sets, num_predicates, num_labels))
@@ -61,11 +62,18 @@ class ExactCRF(InferenceUnits):
         super().__init__(num_labels, num_predicates, num_units=1)
 
     def forward(self, unary: tuple[Tensor, Tensor, Tensor], *unused: object) -> tuple[Tensor, Tensor, Tensor]:
-        s, r, o = (u.softmax(1) for u in unary)
+        u_s, u_r, u_o = unary
+        s, r, o = (u.softmax(1)[..., None] for u in unary)  # [P, L, 1], [P, R, 1] and [P, L, 1]
         sr, so, ro = ((w[0] - w.detach().max()).exp() for w in (self.w_sr, self.w_so, self.w_ro))
-        without_o, without_s = so @ (o[:, :, None] * ro.T), so.T @ (s[:, :, None] * sr)  # [P, L, R], one end summed out
-        others = (without_o * sr) @ r[..., None], (without_o * sr).mT @ s[..., None], (without_s * ro.T) @ r[..., None]
-        return tuple(u + rest[..., 0].clamp(min=1e-30).log() for u, rest in zip(unary, others))  # type: ignore[return-value]
+        # The factors that remain once one end is summed out, each [P, L, R].
+        of_s_and_r = (so @ (o * ro.T)) * sr
+        of_o_and_r = (so.T @ (s * sr)) * ro.T
+        return u_s + _log(of_s_and_r @ r), u_r + _log(of_s_and_r.mT @ s), u_o + _log(of_o_and_r @ r)
+
+
+def _log(sums: Tensor) -> Tensor:
+    """[P, K], from sums [P, K, 1] that may have underflowed."""
+    return sums[..., 0].clamp(min=1e-30).log()
 
 
 @MODELS.register_module()
@@ -84,8 +92,11 @@ class ReleaseUnits(nn.Module):
         acts = {"relu": nn.ReLU(), "softmax": nn.Softmax(1), None: nn.Identity()}
         if act not in acts:
             raise MMRelError(f"ReleaseUnits: act is 'relu', 'softmax' or None, not {act!r}.")
-        self.num_units, self.act, sets = num_units, acts[act], 1 if shared else num_units
-        self.a, self.b = (nn.Parameter(0.01 * torch.randn(sets, num_labels, num_predicates)) for _ in range(2))
+        self.num_units = num_units
+        self.act = acts[act]
+        sets = 1 if shared else num_units
+        self.a = nn.Parameter(0.01 * torch.randn(sets, num_labels, num_predicates))
+        self.b = nn.Parameter(0.01 * torch.randn(sets, num_labels, num_predicates))
         # From a random R, eight units would pass nothing of the pair's features on, and no gradient back.
         self.r = nn.Parameter(torch.eye(num_predicates).repeat(sets, 1, 1) * (4 if act == "softmax" else 1))
 

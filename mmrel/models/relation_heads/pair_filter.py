@@ -5,7 +5,7 @@ from mmdet.registry import MODELS
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mmrel.models.relation_heads.cue import read_cues
+from mmrel.models.precision import widened
 from mmrel.models.relation_heads.targets import PairTargets, sample_pairs, weighted_mean
 from mmrel.ops.ranking import best_within
 from mmrel.structures import Pairs
@@ -36,8 +36,10 @@ class PairFilter(nn.Module):
         chunk_size: int = 4096,
     ) -> None:
         super().__init__()
-        self.score_thr, self.max_pairs = score_thr, max_pairs
-        self.train_pairs, self.chunk_size = train_pairs, chunk_size
+        self.score_thr = score_thr
+        self.max_pairs = max_pairs
+        self.train_pairs = train_pairs
+        self.chunk_size = chunk_size
         self.spatial = MODELS.build(spatial or dict(type="BoxLayout"))
         # One layer on spatial ⊕ subject ⊕ object, in three parts, so that the classes cost once a box and not a pair.
         self.from_spatial = nn.Linear(self.spatial.out_channels, channels)
@@ -51,14 +53,17 @@ class PairFilter(nn.Module):
         """Logits [P, 2] of unrelated and related."""
         found = pairs.detections
         # The label and its score, not the region's distribution: one region may have been kept under two labels.
-        own = found.labels[:, None] == torch.arange(found.num_classes, device=found.labels.device)
-        classes = torch.cat([own * found.scores[:, None], 1 - found.scores[:, None]], dim=1)
-        subjects, objects = self.from_subject(classes), self.from_object(classes)
+        one_hot = found.labels[:, None] == torch.arange(found.num_classes, device=found.labels.device)
+        classes = torch.cat([one_hot * found.scores[:, None], 1 - found.scores[:, None]], dim=1)  # [M, C + 1]
+        as_subject = self.from_subject(classes)  # [M, channels]
+        as_object = self.from_object(classes)
 
-        def classify(some: Pairs, spatial: Tensor) -> Tensor:
-            return self.classifier(self.from_spatial(spatial) + subjects[some.subjects] + objects[some.objects])
-
-        return read_cues([self.spatial], pairs, self.chunk_size, classify)
+        shared = self.spatial.share(pairs)
+        logits = []
+        for chunk in pairs.chunks(self.chunk_size):
+            layout = self.from_spatial(self.spatial(chunk, shared))
+            logits.append(self.classifier(layout + as_subject[chunk.subjects] + as_object[chunk.objects]))
+        return widened(torch.cat(logits))
 
     def loss(self, pairs: Pairs, targets: PairTargets) -> dict[str, Tensor]:
         pairs, targets = sample_pairs(pairs, targets, self.train_pairs)

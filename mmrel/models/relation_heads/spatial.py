@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mmrel.errors import MMRelError
+from mmrel.models.precision import without_autocast
 from mmrel.models.relation_heads.cue import Cue
 from mmrel.ops.pair_layout import NUM_LAYOUT_FEATURES, dual_masks, layout_features, union_boxes
 from mmrel.ops.surroundings import NUM_SURROUNDINGS, surroundings
@@ -59,7 +60,8 @@ class BoxLayout(Cue):
 
     def __init__(self, out_channels: int = 64, among_others: bool = True) -> None:
         super().__init__()
-        self.out_channels, self.among_others = out_channels, among_others
+        self.out_channels = out_channels
+        self.among_others = among_others
         self.layers = nn.Sequential(
             nn.Linear(NUM_LAYOUT_FEATURES + NUM_SURROUNDINGS * among_others, out_channels),
             nn.ReLU(inplace=True),
@@ -70,9 +72,12 @@ class BoxLayout(Cue):
     def share(self, pairs: Pairs) -> tuple[Tensor, Tensor] | None:
         if not self.among_others:
             return None
-        found, batch_size = pairs.detections, len(pairs.image_sizes)
-        with torch.autocast(found.boxes.device.type, enabled=False):
-            counts = surroundings(found.padded(found.boxes, batch_size), found.padded(found.scores, batch_size))
+        found = pairs.detections
+        batch_size = len(pairs.image_sizes)
+        boxes = found.padded(found.boxes, batch_size)
+        scores = found.padded(found.scores, batch_size)
+        with without_autocast(boxes.device):
+            counts = surroundings(boxes, scores)  # [B, N, N, NUM_SURROUNDINGS]
         return counts, found.slots(batch_size)
 
     def forward(self, pairs: Pairs, shared: tuple[Tensor, Tensor] | None) -> Tensor:

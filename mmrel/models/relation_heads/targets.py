@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from mmrel.ops.ranking import best_within
-from mmrel.structures import Pairs
+from mmrel.structures import Detections, Pairs
 from mmrel.structures.detections import image_indices
 
 _MIN_IOU = 0.5
@@ -45,29 +45,53 @@ def pair_targets(pairs: Pairs, samples: SampleList, num_predicates: int = 1) -> 
     With `num_predicates` left at 1, all predicates count as one.
     """
     found = pairs.detections
-    per_image = [sample.gt_instances.bboxes for sample in samples]
-    # One more object, last, stands for the background.
-    labels = F.pad(torch.cat([sample.gt_instances.labels for sample in samples]), (0, 1), value=found.num_classes)
-    overlaps = bbox_overlaps(found.boxes, torch.cat(per_image)) * (found.images[:, None] == image_indices(per_image))
-    fit = torch.where(overlaps >= _MIN_IOU, overlaps + (found.labels[:, None] == labels[:-1]), -1)
-    owners = F.pad(fit, (0, 1)).argmax(1)
+    true_labels = torch.cat([sample.gt_instances.labels for sample in samples])  # [G]
+    owners = _owners(found, samples, true_labels)  # [M], where G stands for the background
+    owner_labels = F.pad(true_labels, (0, 1), value=found.num_classes)[owners]
 
+    subjects, objects = owners[pairs.subjects], owners[pairs.objects]
+    predicates = _annotated_predicates(subjects, objects, samples, num_predicates).to(found.boxes.dtype)
+    has_right_class = found.labels == owner_labels
+    positive = predicates.any(1) & has_right_class[pairs.subjects] & has_right_class[pairs.objects]
+    return PairTargets(
+        subjects=owner_labels[pairs.subjects],
+        objects=owner_labels[pairs.objects],
+        predicates=predicates,
+        positive=positive,
+        weights=torch.ones_like(positive, dtype=predicates.dtype),
+    )
+
+
+def _owners(found: Detections, samples: SampleList, true_labels: Tensor) -> Tensor:
+    """[M], the row among the batch's G objects that each detection stands for, or G."""
+    per_image = [sample.gt_instances.bboxes for sample in samples]
+    same_image = found.images[:, None] == image_indices(per_image)  # [M, G]
+    overlaps = bbox_overlaps(found.boxes, torch.cat(per_image)) * same_image
+    same_class = found.labels[:, None] == true_labels
+    fit = torch.where(overlaps >= _MIN_IOU, overlaps + same_class, -1)
+    return F.pad(fit, (0, 1)).argmax(1)  # The background fits with 0.
+
+
+def _annotated_predicates(subjects: Tensor, objects: Tensor, samples: SampleList, num_predicates: int) -> Tensor:
+    """[P, R], how many annotated rows join each two objects. They are looked up, since a table would take G² × R."""
+    num_owners = sum(len(sample.gt_instances) for sample in samples) + 1
     keys, first = [], 0
     for sample in samples:
         relations = sample.gt_relations
-        keys.append((relations.subjects + first) * len(labels) + relations.objects + first)
+        keys.append((relations.subjects + first) * num_owners + relations.objects + first)
         first += len(sample.gt_instances)
-    annotated, slots = F.pad(torch.cat(keys), (0, 1), value=len(labels) ** 2).unique(return_inverse=True)
-    counts = found.boxes.new_zeros(len(annotated), num_predicates)  # The padded key sorts last, and stays empty.
-    columns = torch.cat([sample.gt_relations.labels for sample in samples]) * (num_predicates > 1)
+    labels = torch.cat([sample.gt_relations.labels for sample in samples])
+    columns = labels if num_predicates > 1 else torch.zeros_like(labels)
+
+    # One more key sorts last and stays empty, so that every search ends on some row.
+    annotated, slots = F.pad(torch.cat(keys), (0, 1), value=num_owners**2).unique(return_inverse=True)
+    counts = torch.zeros(len(annotated), num_predicates, device=subjects.device)
     counts.index_put_((slots[:-1], columns), counts.new_ones(()), accumulate=True)
 
-    s, o = owners[pairs.subjects], owners[pairs.objects]
-    places = torch.searchsorted(annotated, s * len(labels) + o)
-    predicates = counts[places] * ((annotated[places] == s * len(labels) + o) & (s != o))[:, None]
-    right = found.labels == labels[owners]
-    positive = predicates.any(1) & right[pairs.subjects] & right[pairs.objects]
-    return PairTargets(labels[s], labels[o], predicates, positive, torch.ones_like(positive, dtype=counts.dtype))
+    wanted = subjects * num_owners + objects
+    places = torch.searchsorted(annotated, wanted)
+    is_annotated = (annotated[places] == wanted) & (subjects != objects)
+    return counts[places] * is_annotated[:, None]
 
 
 def sample_pairs(pairs: Pairs, targets: PairTargets, limit: int) -> tuple[Pairs, PairTargets]:
@@ -75,10 +99,11 @@ def sample_pairs(pairs: Pairs, targets: PairTargets, limit: int) -> tuple[Pairs,
 
     The sampled pairs are weighted to stand for all of their kind, so that the learned scores remain probabilities.
     """
-    kinds = pairs.images * 2 + targets.predicates.any(1)
+    kinds = pairs.images * 2 + targets.predicates.any(1)  # [P], two for each image
     rows = best_within(kinds, torch.rand(len(pairs), device=kinds.device), limit)
+    stands_for = (kinds.bincount() / limit).clamp(min=1)
     sampled = targets[rows]
-    sampled.weights = sampled.weights * (kinds.bincount() / limit).clamp(min=1)[kinds[rows]]
+    sampled.weights = sampled.weights * stands_for[kinds[rows]]
     return pairs[rows], sampled
 
 

@@ -32,21 +32,20 @@ class RelationCascadeRoIHead(CascadeRoIHead):
         self.select = [Selection(cfg) for cfg in self.train_cfg or ()]
 
     def _bbox_forward(self, stage: int, x: Sequence[Tensor], rois: Tensor, num_keys: list[int] | None = None) -> dict:
-        parts = self.bbox_roi_extractor[stage], self.bbox_head[stage], self.neck[stage]
-        return related_forward(*parts, x, rois, num_keys)
+        extractor = self.bbox_roi_extractor[stage]
+        return related_forward(extractor, self.bbox_head[stage], self.neck[stage], x, rois, num_keys)
 
     def loss(self, x: Sequence[Tensor], rpn_results_list: list[InstanceData], batch_data_samples: SampleList) -> dict:
         proposals = [result.bboxes for result in rpn_results_list]
         losses: dict[str, Tensor] = {}
         truths = [sample.gt_instances for sample in batch_data_samples]
         for stage, (head, weight) in enumerate(zip(self.bbox_head, self.stage_loss_weights)):
-            step = box_step(
-                partial(self._bbox_forward, stage, x), head, self.select[stage], proposals, batch_data_samples
-            )
-            own = step.losses | (
-                self.mask_loss(stage, x, step.samplings, truths)["loss_mask"] if self.with_mask else {}
-            )
-            losses |= {f"s{stage}.{name}": value * weight if "loss" in name else value for name, value in own.items()}
+            forward = partial(self._bbox_forward, stage, x)
+            step = box_step(forward, head, self.select[stage], proposals, batch_data_samples)
+            if self.with_mask:
+                step.losses |= self.mask_loss(stage, x, step.samplings, truths)["loss_mask"]
+            for name, value in step.losses.items():  # One of them is the accuracy.
+                losses[f"s{stage}.{name}"] = value * weight if "loss" in name else value
             proposals = _refined(head, step, batch_data_samples)
         return losses
 

@@ -18,28 +18,36 @@ class DeformableRoIPool(nn.Module):
 
     def __init__(self, size: int, scale: float, channels: int) -> None:
         super().__init__()
-        self.output_size, self.scale = (size, size), scale
+        self.output_size = (size, size)
+        self.scale = scale
         self.offset = nn.Linear(channels * size**2, 2 * size**2)
         nn.init.zeros_(self.offset.weight)
         nn.init.zeros_(self.offset.bias)
 
     def forward(self, feats: Tensor, rois: Tensor) -> Tensor:
         """[R, C, S, S], for `rois` [R, 5] that are sorted by image."""
-        shifts = rois.new_zeros(len(rois), 2, *self.output_size)
-        offsets = self.offset(self._pool(feats, rois, shifts).flatten(1)).view_as(shifts)
+        no_shifts = rois.new_zeros(len(rois), 2, *self.output_size)
+        unmoved = self._pool(feats, rois, no_shifts)
+        offsets = self.offset(unmoved.flatten(1)).view_as(no_shifts)
         return self._pool(feats, rois, _OFFSET_SCALE * offsets.to(rois.dtype))
 
     def _pool(self, feats: Tensor, rois: Tensor, shifts: Tensor) -> Tensor:
-        count = self.output_size[0] * _SAMPLES
+        """`shifts` [R, 2, S, S] moves each bin in x and y, in units of its box's size."""
+        size = self.output_size[0]
+        count = size * _SAMPLES  # K, the samples along a box's side.
         steps = (torch.arange(count, dtype=rois.dtype, device=rois.device) + 0.5) / count
-        inside = torch.stack(torch.meshgrid(steps, steps, indexing="xy"))
-        inside = inside + shifts.repeat_interleave(_SAMPLES, 2).repeat_interleave(_SAMPLES, 3)
+        in_box = torch.stack(torch.meshgrid(steps, steps, indexing="xy"))  # [2, K, K], from 0 to 1
+        in_box = in_box + shifts.repeat_interleave(_SAMPLES, 2).repeat_interleave(_SAMPLES, 3)  # [R, 2, K, K]
         starts, ends = (rois[:, 1:] * self.scale)[..., None, None].split(2, dim=1)
-        grid = 2 * (starts + inside * (ends - starts)).permute(0, 2, 3, 1) / rois.new_tensor(feats.shape[:1:-1]) - 1
+        on_map = (starts + in_box * (ends - starts)).permute(0, 2, 3, 1)  # [R, K, K, 2], in cells
+        height, width = feats.shape[2:]
+        grid = 2 * on_map / rois.new_tensor([width, height]) - 1
+
         pooled = []
-        for image, points in zip(feats, grid.split(rois[:, 0].long().bincount(minlength=len(feats)).tolist())):
+        counts = rois[:, 0].long().bincount(minlength=len(feats)).tolist()
+        for image, points in zip(feats, grid.split(counts)):
             sampled = F.grid_sample(image[None], points.flatten(0, 1)[None], padding_mode="border", align_corners=False)
-            bins = sampled.view(len(image), len(points), count // _SAMPLES, _SAMPLES, count // _SAMPLES, _SAMPLES)
+            bins = sampled.view(len(image), len(points), size, _SAMPLES, size, _SAMPLES)
             pooled.append(bins.mean((3, 5)).transpose(0, 1))
         return torch.cat(pooled)
 

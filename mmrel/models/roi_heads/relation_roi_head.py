@@ -8,6 +8,7 @@ import torch
 from mmdet.models import StandardRoIHead
 from mmdet.registry import MODELS
 from mmdet.structures import DetDataSample, SampleList
+from mmdet.structures.bbox import bbox2roi
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
@@ -24,16 +25,13 @@ class RelationRoIHead(StandardRoIHead):
     Args:
         neck: a `RelationNeck`. Without one this is a plain head that can still train learned NMS jointly.
         standard: `StandardRoIHead`'s arguments. The box head must consist of shared fully connected layers.
-
-    Attributes:
-        leaves_candidates: whether `loss` leaves each sample its `candidates`, with gradients, for learned NMS.
     """
 
     def __init__(self, neck: dict | None = None, **standard: Any) -> None:
         super().__init__(**standard)
         if self.with_shared_head:
             raise MMRelError("RelationRoIHead cannot follow a `shared_head`.")
-        self.neck, self.leaves_candidates = build_neck(neck, self.bbox_head), False
+        self.neck = build_neck(neck, self.bbox_head)
 
     def init_assigner_sampler(self) -> None:
         self.select: Any = Selection(self.train_cfg) if self.train_cfg else None
@@ -41,24 +39,53 @@ class RelationRoIHead(StandardRoIHead):
     def _bbox_forward(self, x: Sequence[Tensor], rois: Tensor, num_keys: list[int] | None = None) -> dict:
         return related_forward(self.bbox_roi_extractor, self.bbox_head, self.neck, x, rois, num_keys)
 
-    def loss(self, x: Sequence[Tensor], rpn_results_list: list[InstanceData], batch_data_samples: SampleList) -> dict:
-        proposals = [result.bboxes for result in rpn_results_list]
-        step = box_step(partial(self._bbox_forward, x), self.bbox_head, self.select, proposals, batch_data_samples)
-        if self.leaves_candidates:
-            for sample, rows in zip(batch_data_samples, step.proposed):
-                sample.candidates = self._candidates(step, rows, sample)
-        if not self.with_mask:
-            return step.losses
-        truths = [sample.gt_instances for sample in batch_data_samples]
-        return (
-            step.losses | self.mask_loss(x, step.samplings, step.outputs["bbox_feats"][step.rows], truths)["loss_mask"]
+    def predict_bbox(
+        self,
+        x: Sequence[Tensor],
+        batch_img_metas: list[dict],
+        rpn_results_list: list[InstanceData],
+        rcnn_test_cfg: dict | None,
+        rescale: bool = False,
+        num_keys: list[int] | None = None,
+    ) -> list[InstanceData]:
+        """With `num_keys`, an image's boxes attend only to that many of its first ones."""
+        counts = [len(result) for result in rpn_results_list]
+        if num_keys is None or not sum(counts):
+            return super().predict_bbox(x, batch_img_metas, rpn_results_list, rcnn_test_cfg, rescale)
+        rois = bbox2roi([result.bboxes for result in rpn_results_list])
+        outputs = self._bbox_forward(x, rois, num_keys)
+        scores, deltas = outputs["cls_score"].split(counts), outputs["bbox_pred"].split(counts)
+        return self.bbox_head.predict_by_feat(
+            rois.split(counts), scores, deltas, batch_img_metas, rcnn_test_cfg, rescale
         )
 
+    def loss(self, x: Sequence[Tensor], rpn_results_list: list[InstanceData], batch_data_samples: SampleList) -> dict:
+        return self._train_step(x, rpn_results_list, batch_data_samples).losses
+
+    def loss_and_candidates(
+        self, x: Sequence[Tensor], rpn_results_list: list[InstanceData], samples: SampleList
+    ) -> tuple[dict, Detections]:
+        """Also what the proposals became, with gradients, for learned NMS to train on."""
+        step = self._train_step(x, rpn_results_list, samples)
+        per_image = [self._candidates(step, rows, sample) for rows, sample in zip(step.proposed, samples)]
+        return step.losses, Detections.batch(per_image)
+
+    def _train_step(self, x: Sequence[Tensor], rpn_results_list: list[InstanceData], samples: SampleList) -> BoxStep:
+        proposals = [result.bboxes for result in rpn_results_list]
+        step = box_step(partial(self._bbox_forward, x), self.bbox_head, self.select, proposals, samples)
+        if self.with_mask:
+            truths = [sample.gt_instances for sample in samples]
+            pooled = step.outputs["bbox_feats"][step.rows]
+            step.losses |= self.mask_loss(x, step.samplings, pooled, truths)["loss_mask"]
+        return step
+
     def _candidates(self, step: BoxStep, rows: slice, sample: DetDataSample) -> Detections:
-        scores, deltas, feats = (step.outputs[name][rows] for name in ("cls_score", "bbox_pred", "head_feats"))
-        (result,) = self.bbox_head.predict_by_feat((step.rois[rows],), (scores,), (deltas.detach(),), [sample.metainfo])
-        boxes, images = result.bboxes.unflatten(1, (-1, 4)), scores.new_zeros(len(scores), dtype=torch.long)
-        return Detections.from_regions(boxes, result.scores, images, feats, min_score=0)
+        logits = step.outputs["cls_score"][rows]
+        deltas = step.outputs["bbox_pred"][rows].detach()
+        (result,) = self.bbox_head.predict_by_feat([step.rois[rows]], [logits], [deltas], [sample.metainfo])
+        boxes = result.bboxes.unflatten(1, (-1, 4))  # [N, 1 or C, 4]
+        images = logits.new_zeros(len(logits), dtype=torch.long)
+        return Detections.from_regions(boxes, result.scores, images, step.outputs["head_feats"][rows], min_score=0)
 
 
 @MODELS.register_module()
@@ -77,5 +104,6 @@ class GlobalFeatureRoIHead(RelationRoIHead):
 
     def _bbox_forward(self, x: Sequence[Tensor], rois: Tensor, num_keys: list[int] | None = None) -> dict:
         outputs = super()._bbox_forward(x, rois, num_keys)
-        scores, deltas = self.scene(x[-1].mean((2, 3)))[rois[:, 0].long()].split(self.widths, dim=1)
+        per_image = self.scene(x[-1].mean((2, 3)))  # [B, classes + box terms]
+        scores, deltas = per_image[rois[:, 0].long()].split(self.widths, dim=1)
         return outputs | dict(cls_score=outputs["cls_score"] + scores, bbox_pred=outputs["bbox_pred"] + deltas)

@@ -19,8 +19,11 @@ class FastRoIExtractor(SingleRoIExtractor):
 
     def forward(self, feats: Sequence[Tensor], rois: Tensor, roi_scale_factor: float | None = None) -> Tensor:
         layer = self.roi_layers[0]
-        usual = isinstance(layer, RoIAlign) and layer.aligned and layer.pool_mode == "avg"
-        if rois.is_cuda or not usual or len(set(layer.output_size)) > 1 or roi_scale_factor is not None:
-            return super().forward([level.float() for level in feats], rois, roi_scale_factor)
+        is_roi_align = isinstance(layer, RoIAlign) and layer.aligned and layer.pool_mode == "avg"
+        is_square = layer.output_size[0] == layer.output_size[1]
+        if rois.is_cuda or not is_roi_align or not is_square or roi_scale_factor is not None:
+            # mmcv's ops read raw memory as NCHW, and mmdet gives the boxes the type of the maps.
+            maps = [level.float().contiguous() for level in feats]
+            return super().forward(maps, rois, roi_scale_factor)
         levels = pyramid_levels(rois[:, 1:], len(feats), self.finest_scale)
         return roi_align(feats, rois, levels, self.featmap_strides, layer.output_size[0], layer.sampling_ratio)

@@ -16,7 +16,8 @@ class Selection:
     """The `train_cfg.num_hard` boxes with the largest loss, or without that key what `train_cfg.sampler` picks."""
 
     def __init__(self, train_cfg: ConfigDict) -> None:
-        self.train_cfg, self.assigner = train_cfg, TASK_UTILS.build(train_cfg.assigner)
+        self.train_cfg = train_cfg
+        self.assigner = TASK_UTILS.build(train_cfg.assigner)
         self.sampler: Any = None
         if not train_cfg.get("num_hard"):
             if not train_cfg.get("sampler") or "OHEM" in train_cfg.sampler.type:
@@ -46,6 +47,7 @@ class Selection:
             scores[rows], deltas[rows], rois[rows], [everything], self.train_cfg, reduction_override="none"
         )["loss_bbox"]
         hardness = losses["loss_cls"].view(len(rows), -1).sum(1)
-        if positives := len(everything.pos_inds):
+        positives = len(everything.pos_inds)  # They come first, and only they have a box loss.
+        if positives:
             hardness[:positives] += losses["loss_bbox"].view(positives, -1).sum(1)
         return sampling(rows[hardness.topk(self.train_cfg.num_hard).indices])

@@ -5,12 +5,13 @@ from typing import Any, NoReturn
 
 import torch
 from mmdet.models import BaseDetector, DetDataPreprocessor
-from mmdet.registry import MODELS
+from mmdet.registry import MODELS, TASK_UTILS
 from mmdet.structures import SampleList
+from mmengine.structures import InstanceData
 from torch import Tensor
 
 from mmrel.errors import MMRelError
-from mmrel.models.candidates.pooled import PooledAdapter
+from mmrel.models.sources.pooled import PooledSource
 
 
 class _WithoutPixels(DetDataPreprocessor):
@@ -31,7 +32,8 @@ class GivenCandidates(BaseDetector):
 
     def __init__(self, num_classes: int, test_cfg: dict | None = None) -> None:
         super().__init__(data_preprocessor=_WithoutPixels())
-        self.num_classes, self.test_cfg, self.backbone = num_classes, test_cfg, None
+        self.num_classes = num_classes
+        self.test_cfg = test_cfg
 
     def extract_feat(self, batch_inputs: Tensor) -> tuple[Tensor]:
         return (batch_inputs[:, :0],)
@@ -52,15 +54,19 @@ class GivenBoxes(GivenCandidates):
     )
 
 
-class GivenAdapter(PooledAdapter):
-    @property
-    def num_classes(self) -> int:
-        return self.detector.num_classes
+@TASK_UTILS.register_module()
+class GivenSource(PooledSource):
+    """Its one map has no channels, and so its boxes have no features."""
 
-    def _predict(self, maps: Sequence[Tensor], samples: SampleList) -> list:
+    reads = GivenCandidates
+
+    def __init__(self, detector: GivenCandidates) -> None:
+        super().__init__(detector, detector.num_classes, strides=[1], channels=[0])
+
+    def propose(self, maps: Sequence[Tensor], samples: SampleList) -> list[InstanceData]:
         if "given_candidates" not in samples[0]:
             raise MMRelError(self.detector.no_images)
         return [sample.given_candidates for sample in samples]
 
-    def look_at(self, maps: Sequence[Tensor], boxes: list[Tensor]) -> tuple[Tensor, None]:
+    def box_features(self, maps: Sequence[Tensor], samples: SampleList, boxes: list[Tensor]) -> tuple[Tensor, None]:
         return torch.cat(boxes)[:, :0], None
