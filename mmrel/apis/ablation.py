@@ -49,7 +49,7 @@ def ablate(
         raise MMRelError(f"{runs.data.root}: has no val or test split to score on. Add one, or pass --split train.")
     runs.data.split(split)  # A wrong name should fail before the training.
 
-    training_options = (options or {}) | ({"model.amp": True} if amp else {})
+    training_options: dict = (options or {}) | ({"model.amp": True} if amp else {})
     test_options = {
         "data": str(runs.data.root),
         "test_dataloader.dataset.split": split,

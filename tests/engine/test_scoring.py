@@ -1,4 +1,6 @@
+import json
 import pickle
+import shutil
 
 import pytest
 import torch
@@ -8,6 +10,7 @@ from mmrel.engine.checkpoints.files import open_checkpoint, save_model
 from mmrel.engine.configs import load_config
 from mmrel.engine.testing.relabelling import in_data_names
 from mmrel.errors import MMRelError
+from tests.helpers import TINY
 
 
 @pytest.fixture(scope="module")
@@ -54,3 +57,28 @@ def test_the_device_is_the_one_asked_for(on_boxes, scenes, tmp_path, monkeypatch
     train("drnet_boxes", scenes, tmp_path, device="cpu", options=options)
     train("drnet_boxes", scenes, tmp_path, device="cpu", resume=True, options=options | {"train_cfg.max_epochs": 2})
     assert (tmp_path / "epoch_2.pth").is_file() and "'cpu'" not in (tmp_path / "config.py").read_text()
+
+
+def test_a_mask_models_masks_are_scored_on_a_data_folder(scenes, tmp_path):
+    data = shutil.copytree(scenes, tmp_path / "data")
+    for file in data.glob("*.json"):
+        content = json.loads(file.read_text())
+        for row in content["annotations"]:
+            x, y, width, height = row["bbox"]
+            row["segmentation"] = [[x, y, x + width, y, x + width, y + height, x, y + height]]
+        file.write_text(json.dumps(content))
+    options = TINY | {
+        "model.backbone.depth": 18,
+        "model.neck": dict(in_channels=[8, 16, 32, 64], out_channels=8),
+        "model.rpn_head": dict(in_channels=8, feat_channels=8),
+        "model.roi_head.bbox_roi_extractor.out_channels": 8,
+        "model.roi_head.bbox_head.in_channels": 8,
+        "model.roi_head.mask_roi_extractor.out_channels": 8,
+        "model.roi_head.mask_head": dict(in_channels=8, conv_out_channels=8),
+    }
+    del options["model.neck.in_channels"]
+    for loader in ("train_dataloader", "val_dataloader", "test_dataloader"):
+        options[loader] = dict(num_workers=0, persistent_workers=False)
+    final = train("mask-rcnn_r50_fpn_soft-nms_1x_coco", data, tmp_path / "run", options=options)
+    recorded = json.loads(final.with_name("metrics.json").read_text())
+    assert test(final)["coco/segm_mAP_50"] == pytest.approx(recorded["coco/segm_mAP_50"])

@@ -61,7 +61,7 @@ def _without_delete_marks(cfg: Config) -> Config:
 
 def dotted(settings: Mapping, prefix: str = "") -> dict[str, Any]:
     """Nested settings as `--cfg-options` would name them. A list is one value."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in settings.items():
         if isinstance(value, Mapping) and value:
             flat |= dotted(value, f"{prefix}{key}.")

@@ -104,7 +104,7 @@ def _leaves(value: Any, prefix: str) -> dict[str, Any]:
         value = dict(enumerate(value))
     if not isinstance(value, dict):
         return {} if value is None else {prefix: value}
-    leaves = {}
+    leaves: dict[str, Any] = {}
     for key, item in value.items():
         if key not in _HARMLESS_KEYS:
             leaves |= _leaves(item, f"{prefix}.{key}" if prefix else str(key))
