@@ -6,11 +6,14 @@ import torch
 
 from mmrel.apis import load_learned_nms, predict, test, train
 from mmrel.cli.main import main
+from mmrel.engine.checkpoints.files import open_checkpoint
+from mmrel.engine.configs import load_config
 from mmrel.errors import MMRelError
 from mmrel.formats.annotations import Annotations, Scene
 from mmrel.formats.coco import write_coco
 
 SHORT = {"train_cfg.max_epochs": 3}
+USELESS = {"model.post_processor.score_thr": 2, "train_cfg.max_epochs": 1}  # It returns no box.
 
 
 def write_data(folder, splits=("train", "val"), images=10, objects=6, each=6, noise=2.5):
@@ -84,11 +87,29 @@ def test_candidates_with_swapped_classes_are_refused(tmp_path):
         train("learned-nms", data, tmp_path, candidates=files)
 
 
-def test_a_detector_that_is_not_beaten_comes_back_unchanged(drnet, scenes, tmp_path):
-    detector, useless = (
-        drnet / "detector" / "final.pth",
-        {"model.post_processor.score_thr": 2, "train_cfg.max_epochs": 1},
-    )
-    final = train("learned-nms", scenes, tmp_path, detector=detector, options=useless)
-    assert test(final) == test(detector)
-    assert json.loads((tmp_path / "metrics.json").read_text()).items() <= test(final).items()
+def best_row(folder):
+    rows = json.loads((folder / "comparison.json").read_text())
+    name = max(rows, key=lambda name: rows[name]["coco/bbox_mAP"])
+    return name, {key: value for key, value in rows[name].items() if key.startswith("coco/")}
+
+
+def test_a_detector_that_is_not_beaten_comes_back_with_the_best_nms(drnet, scenes, tmp_path):
+    detector = drnet / "detector" / "final.pth"
+    final = train("learned-nms", scenes, tmp_path, detector=detector, options=USELESS)
+    _, row = best_row(tmp_path)
+    assert test(final) == pytest.approx(row | dict(split="val"))
+    assert json.loads((tmp_path / "metrics.json").read_text()) == row
+    torch.testing.assert_close(open_checkpoint(final).weights, open_checkpoint(detector).weights, rtol=0, atol=0)
+
+    trained_by = load_config("faster-rcnn_r18_small")
+    trained_by.model.post_processor = dict(type="LearnedNMS")
+    with_config = open_checkpoint(final, trained_by).model
+    assert not with_config.post_processor and with_config.test_cfg == open_checkpoint(final).model.test_cfg
+
+
+def test_candidates_are_handed_over_with_the_tuned_nms_that_won(tmp_path):
+    data, files = write_data(tmp_path, noise=4)
+    final = train("learned-nms", data, tmp_path, candidates=files, options=USELESS)
+    name, row = best_row(tmp_path)
+    assert "own" not in name and f"final.pth has {name}" in (tmp_path / "comparison.md").read_text()
+    assert test(final, candidates=files) == pytest.approx(row | dict(split="val"))

@@ -43,7 +43,9 @@ def test_several_of_a_detectors_classes_may_be_one_of_the_datas():
     assert in_data_names(["backpack", "handbag", "kite"], ["person", "bag"]) == ["bag", "bag", "kite"]
 
 
-def test_a_model_with_a_detector_takes_no_other(drnet):
+def test_a_detector_that_would_not_be_used_is_refused(drnet, on_boxes):
+    with pytest.raises(MMRelError, match="--detector has nothing to do"):
+        test(on_boxes, detector=drnet / "detector" / "final.pth", task="predcls")
     with pytest.raises(MMRelError, match="has a detector of its own"):
         test(drnet / "final.pth", detector=drnet / "detector" / "final.pth")
 

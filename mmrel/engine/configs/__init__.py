@@ -18,11 +18,3 @@ wrapped = as_relation_detector
 
 def set_label_counts(model: dict, classes: list, predicates: list) -> None:
     model.update(with_label_counts(model, classes, predicates))
-
-
-def raise_caps(model: dict, cap: int) -> None:
-    model.update(with_detection_cap(model, cap))
-
-
-def set_image_scale(cfg) -> None:  # type: ignore[no-untyped-def]
-    cfg.merge_from_dict(with_image_scale(cfg).to_dict())

@@ -16,7 +16,7 @@ def model_with_rival(model: ConfigDict, rival: str, detector: Any) -> ConfigDict
         detector: the module that was built from `model`, and compared.
     """
     result = copy.deepcopy(model)
-    result.update(post_processor=None, trains="detector")
+    result.update(post_processor=None, trains="detector", applies_nms=True)  # A DETR would ignore `nms`.
     if rival == OWN:
         return result
     result.test_cfg = result.get("test_cfg") or {}

@@ -115,6 +115,8 @@ def _model_to_test(checkpoint: str | Path, base: Config | None, options: dict) -
         return trained
     asked = with_options(own, options)
     task = dotted(asked.to_dict()).get("test_evaluator.task")
+    if asked.get("detector") and task and "labels" in find_task(task).given:
+        raise MMRelError(f"The task {task} gives the boxes and their classes, so --detector has nothing to do.")
     if asked.get("detector") or (task and not find_task(task).given):
         return behind_detector(trained, asked.get("detector"), asked.get("detector_config"))
     return trained

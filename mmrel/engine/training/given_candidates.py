@@ -73,6 +73,3 @@ def _best_boxes(scene: Scene) -> Scene:
 def _has_duplicate(scene: Scene) -> np.ndarray:
     """[N]: whether an earlier box of its class nearly covers each."""
     return np.triu(overlaps_of(scene, scene), 1).max(0) > _DUPLICATE_IOU
-
-
-boxes_only = given_boxes_model  # FORMER NAMES

@@ -36,22 +36,11 @@ _DECISIVE_KEYS = (
     "val_dataloader",
     "custom_hooks",
 )
-# At any depth below those: how fast things run, and where files lie. The files' content is in `Record.inputs`.
-_HARMLESS_KEYS = (
-    *(
-        "num_workers",
-        "persistent_workers",
-        "prefetch_factor",
-        "pin_memory",
-        "amp",
-        "fast",
-        "with_cp",
-        "fused",
-        "_scope_",
-    ),
-    *("all_triplets", "frozen_pass"),
-    *("data_root", "ann_file", "data_prefix", "backend_args", "candidates"),
-)
+# Left out at any depth below those. The content of the files that `_PLACE_KEYS` name is in `Record.inputs`.
+_LOADING_KEYS = ("num_workers", "persistent_workers", "prefetch_factor", "pin_memory")
+_SPEED_KEYS = ("amp", "fast", "with_cp", "fused")
+_PLACE_KEYS = ("data_root", "ann_file", "data_prefix", "backend_args", "candidates", "_scope_")
+_HARMLESS_KEYS = _LOADING_KEYS + _SPEED_KEYS + _PLACE_KEYS
 
 
 @dataclass
