@@ -8,11 +8,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mmrel.errors import MMRelError
+
+if TYPE_CHECKING:
+    from mmrel.formats.image_search import Guess
 
 
 @dataclass
@@ -30,6 +33,9 @@ class Scene:
         areas: [N] where the file states them (COCO's are those of the masks), else None.
         masks: N of COCO's `segmentation` where the file has any, else None.
         image_id: where the file has one.
+        guess: how `path` came about, if the name does not lead to it.
+        done: False while its labelling is unfinished.
+        turned: its boxes were on the stored pixels, and have been turned upright.
     """
 
     name: str
@@ -45,6 +51,9 @@ class Scene:
     areas: np.ndarray | None = None
     masks: list[Any] | None = None
     image_id: str | None = None
+    guess: Guess | None = None
+    done: bool = True
+    turned: bool = False
 
     @classmethod
     def of(
@@ -120,6 +129,10 @@ class Annotations:
         problems: what was repaired, or does no harm.
         errors: rows that were left out, because what they mean is not clear.
         class_ids: the name of each id, where the file has ids.
+        guesses: a line for each thing that the files left open, with what was assumed.
+        exif_applied: whether the boxes are on the upright images, where that is known.
+        in_fractions: the boxes are fractions of their image, until `fitted` has read its size.
+        has_scores: they are a model's predictions.
     """
 
     source: str
@@ -129,6 +142,10 @@ class Annotations:
     problems: list[str] = field(default_factory=list)
     class_ids: dict[str, str] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
+    guesses: list[str] = field(default_factory=list)
+    exif_applied: bool | None = None
+    in_fractions: bool = False
+    has_scores: bool = False
 
     def checked(self) -> Annotations:
         """Itself, unless it has errors."""
@@ -147,6 +164,17 @@ class Annotations:
             relations[:, 1] = to_predicate[relations[:, 1]]
             scenes.append(replace(scene, labels=to_class[scene.labels], relations=relations))
         return replace(self, scenes=scenes, classes=list(classes), predicates=list(predicates))
+
+    def finished(self) -> Annotations:
+        """Without the images that are not marked as done."""
+        scenes = [scene for scene in self.scenes if scene.done]
+        if len(scenes) == len(self.scenes):
+            return self
+        if not scenes:
+            error = f"{self.source}: no image is marked as done. Finish some in `mmrel label` or Label Studio."
+            return replace(self, scenes=[], errors=[*self.errors, error])
+        problem = f"{self.source}: {len(self.scenes) - len(scenes)} images are not marked as done, and are left out"
+        return replace(self, scenes=scenes, problems=[*self.problems, problem])
 
     def triplet_counts(self) -> dict[tuple, int]:
         """The rows of each combination of subject, predicate and object that occurs, by name."""

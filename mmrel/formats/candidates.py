@@ -1,7 +1,8 @@
 """A detector's boxes before NMS, as a COCO results file that refers to a data set's images and classes."""
 
+import warnings
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path, PureWindowsPath
@@ -11,6 +12,7 @@ import numpy as np
 from mmrel.errors import MMRelError
 from mmrel.formats.annotations import Scene
 from mmrel.formats.folder import DataFolder
+from mmrel.formats.matching import match_names
 from mmrel.formats.reading import blaming, finite, plain_id, read_json, split_in
 
 Place = tuple[str, int]  # A split, and an image in it.
@@ -46,21 +48,47 @@ def _read_file(path: Path, folder: DataFolder) -> dict[Place, list[tuple]]:
         raise MMRelError(f"{path}: not a COCO results file, a list of rows with image_id, category_id, bbox and score.")
     splits = [split for split in folder.splits if split == split_in(path.stem)] or folder.splits
     splits = [split for split in splits if split != "trainval" or "train" not in splits]
-    by_name = {name: i for i, name in enumerate(folder.classes)}
-    labels = {s: by_name | {k: by_name[name] for k, name in folder.split(s).class_ids.items()} for s in splits}
-
     found, number = defaultdict(list), 0
     with blaming(path, lambda: f"row {number}"):
         locate = _locator(rows, folder, splits)
+        places = []
         for number, row in enumerate(rows, 1):  # noqa: B007
-            place, category = locate(row), plain_id(row["category_id"])
+            places.append(locate(row))
+        categories = [row.get("category_id") for row in rows]
+        labels = {split: _labels(categories, folder, split) for split in {split for split, _ in places}}
+
+        for number, (row, place) in enumerate(zip(rows, places), 1):  # noqa: B007
+            category = row["category_id"]
             (x, y, width, height), score = map(finite, row["bbox"]), finite(row["score"])
-            if category not in labels[place[0]]:
+            if (label := labels[place[0]].get(category)) is None:
                 raise ValueError(f"category_id {category} is neither the id nor the name of one of the data's classes")
             if not 0 <= score <= 1 or min(width, height) < 0:
                 raise ValueError("a score lies between 0 and 1, and a bbox is [x, y, width, height]")
-            found[place].append((x, y, x + width, y + height, labels[place[0]][category], score))
+            found[place].append((x, y, x + width, y + height, label, score))
     return found
+
+
+def _labels(categories: Iterable[object], folder: DataFolder, split: str) -> dict[object, int]:
+    """The label of each `category_id` that means one.
+
+    A class may be called "2" while another has the id 2. So text is a name, and a number is an id, unless only the
+    other reading explains all of the file's texts, or all of its numbers.
+    """
+    by_name = {name: label for label, name in enumerate(folder.classes)}
+    by_id = {key: by_name[name] for key, name in folder.split(split).class_ids.items()}
+    readings_agree = all(by_name.get(key, label) == label for key, label in by_id.items())
+    values = {value for value in categories if isinstance(value, str | int | float)}
+    texts = {value for value in values if isinstance(value, str)}
+
+    labels: dict[object, int] = {}
+    for group, usual, other in ((texts, by_name, by_id), (values - texts, by_id, by_name)):
+        keys = set(map(plain_id, group))
+        if readings_agree:
+            table = usual | other
+        else:
+            table = other if keys <= other.keys() and not keys <= usual.keys() else usual
+        labels.update({value: table[plain_id(value)] for value in group if plain_id(value) in table})
+    return labels
 
 
 def _stem_key(stem: str) -> str:
@@ -70,33 +98,50 @@ def _stem_key(stem: str) -> str:
 
 def _locator(rows: list[dict], folder: DataFolder, splits: list[str]) -> Callable[[dict], Place]:
     """Images are known by `file_name` if the rows have one, else by their id, else by their file's stem."""
-    by_id, by_path, by_name, by_stem = (defaultdict(list) for _ in range(4))  # type: ignore[var-annotated]
-    for split in splits:
-        for i, scene in enumerate(folder.split(split).scenes):
-            file = PureWindowsPath(scene.name)
-            for table, key in (
-                (by_id, scene.image_id),
-                *((by_path, path) for path in {file, PureWindowsPath(scene.path or file)}),
-                (by_name, file.name),
-                (by_stem, _stem_key(file.stem)),
-            ):
-                table[key].append((split, i))
+    places = [(split, i) for split in splits for i in range(len(folder.split(split).scenes))]
+    scenes = [scene for split in splits for scene in folder.split(split).scenes]
+    by_id, by_stem = defaultdict(list), defaultdict(list)
+    for place, scene in zip(places, scenes):
+        by_id[scene.image_id].append(place)
+        by_stem[_stem_key(PureWindowsPath(scene.name).stem)].append(place)
     ids = {plain_id(row.get("image_id")) for row in rows}
     uses_ids = len(ids & by_id.keys()) >= sum(_stem_key(key) in by_stem for key in ids)
 
-    @cache
-    def place(name: str | None, key: str) -> Place:
-        if name:
-            places = by_path.get(PureWindowsPath(name)) or by_name.get(PureWindowsPath(name).name, [])
-        else:
-            places = by_id.get(key, []) if uses_ids else by_stem.get(_stem_key(key), [])
-        if not places:
-            raise ValueError(f"{folder.root} has no image {name or key} in {', '.join(splits)}")
-        if len(places) > 1:
-            raise ValueError(
-                f"image {name or key} could be one in {places[0][0]} or one in {places[1][0]}. Give each split a file "
-                "of its own, with train or val in its name"
-            )
-        return places[0]
+    names = list(dict.fromkeys(str(row["file_name"]) for row in rows if row.get("file_name")))
+    matches = match_names(names, [scene.name for scene in scenes], [scene.path for scene in scenes]) if names else []
+    by_name = dict(zip(names, matches))
+    guessed = [(name, match.index) for name, match in by_name.items() if match.is_guess and match.index is not None]
+    if guessed:
+        name, index = guessed[0]
+        warnings.warn(
+            f"{len(guessed)} file names of the candidates are not the data's. For one, {name} is taken to be "
+            f"{scenes[index].path}.",
+            stacklevel=1,
+        )
 
-    return lambda row: place(row["file_name"], "") if row.get("file_name") else place(None, plain_id(row["image_id"]))
+    def only(options: Sequence[Place], image: str) -> Place:
+        if not options:
+            raise ValueError(f"{folder.root} has no image {image} in {', '.join(splits)}")
+        if len(options) == 1:
+            return options[0]
+        if (first := options[0][0]) == (last := options[-1][0]):
+            raise ValueError(f"image {image} could be several in {first}. Give each row a file_name with its folder")
+        raise ValueError(
+            f"image {image} could be one in {first} or one in {last}. Give each split a file of its own, with train "
+            "or val in its name"
+        )
+
+    @cache
+    def named(name: str) -> Place:
+        match = by_name[name]
+        if match.index is not None:
+            return places[match.index]
+        if len(match.contested) == 1:
+            raise ValueError(f"another row's file_name fits {scenes[match.contested[0]].name} as well as {name} does")
+        return only([places[index] for index in match.contested], name)
+
+    @cache
+    def numbered(key: str) -> Place:
+        return only(by_id.get(key, []) if uses_ids else by_stem.get(_stem_key(key), []), key)
+
+    return lambda row: named(str(row["file_name"])) if row.get("file_name") else numbered(plain_id(row["image_id"]))

@@ -2,23 +2,27 @@
 
 import json
 import math
+import os
 from array import array
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 import numpy as np
 
 from mmrel.errors import MMRelError
 from mmrel.files import replacing
 from mmrel.formats.annotations import Annotations, Scene
-from mmrel.formats.reading import ROW_ERRORS, blame, finite, plain_id, read_json
+from mmrel.formats.disk import subfolders
+from mmrel.formats.fitting import with_declared_exif
+from mmrel.formats.image_search import ImageFolders, images_above, place_images, split_folders
+from mmrel.formats.reading import ROW_ERRORS, blame, data_root, finite, plain_id, read_json, split_in
 
 _BOX_COLUMNS = 8
 _PLACEHOLDERS = ("_background_", "__background__", "__ignore__")  # labelme's and others', at id 0.
+_UPRIGHT = {"exif_rotation": "applied"}  # In `info`, where the boxes are known to be on the upright images.
 
 
 @dataclass(slots=True)
@@ -27,6 +31,8 @@ class _ImageRows:
 
     name: str
     size: tuple[int, int]
+    location: str
+    done: bool
     boxes: array = field(default_factory=lambda: array("d"))
     relations: array = field(default_factory=lambda: array("d"))
     masks: dict[int, Any] = field(default_factory=dict)
@@ -36,16 +42,42 @@ class _ImageRows:
         return self.boxes[place * _BOX_COLUMNS : (place + 1) * _BOX_COLUMNS]
 
 
-def read_coco(path: Path, image_dirs: list[Path] | None = None) -> Annotations:
+def read_coco(path: Path, folders: ImageFolders | None = None, unfinished: bool = False) -> Annotations:
     """Sizes that the file lacks are 0, and rows that cannot be understood are in `errors`.
 
     Args:
-        image_dirs: where images are looked for; by default beside the file and in `images` there.
+        folders: where images are looked for; by default as in a data set's folder.
+        unfinished: also give the images that are not marked as done.
     """
     document = read_json(path)
-    if not isinstance(document, dict) or not {"images", "categories"} <= document.keys():
+    is_coco = isinstance(document, dict) and "images" in document
+    if not is_coco or ("categories" not in document and document.get("annotations")):
         raise MMRelError(f"{path}: not a COCO file, which has the lists `images`, `annotations` and `categories`.")
-    return _Reader(path, document, image_dirs or [path.parent / "images", path.parent]).read()
+    annotations = _Reader(path, document).read(folders or image_folders(path))
+    if folders is None:
+        annotations = with_declared_exif(annotations, data_root(path))
+    return annotations if unfinished else annotations.finished()
+
+
+def image_folders(file: Path, root: Path | None = None, split: str | None = None) -> ImageFolders:
+    """Where the images of a json file may be. By default the data set's folder and the split follow from its path."""
+    root, split = root or data_root(file), split or split_in(file.stem)
+    named = split_folders(root, split)
+    around_the_file = [folder for folder in named if folder == file.parent]
+    named_alike = [folder for folder in named if folder.name in file.name]  # val2017 for instances_val2017.json
+    own = around_the_file or named_alike or named
+    own = [*own, *(images for folder in own for images in subfolders(folder, "images"))]
+    image_dirs = [*subfolders(file.parent, "images"), *subfolders(root, "images")]
+    shared = [*image_dirs, root / "images" / "default", file.parent, root, *named]
+    return ImageFolders(shared, own, far=images_above(root))
+
+
+def relative_path_in(row: dict, file: Path) -> str | None:
+    """The image that a row's `relative_path` leads to from its file, if there is one."""
+    if not isinstance(stated := row.get("relative_path"), str):
+        return None
+    path = os.path.join(file.parent.absolute(), stated)
+    return path if os.path.isfile(path) else None
 
 
 def _id(value: Any) -> int | str:
@@ -56,19 +88,20 @@ def _id(value: Any) -> int | str:
 
 
 class _Reader:
-    def __init__(self, path: Path, document: dict, image_dirs: list[Path]) -> None:
+    def __init__(self, path: Path, document: dict) -> None:
         self.path, self.document = path, document
-        self.image_dirs = [folder for folder in image_dirs if folder.is_dir()] or image_dirs
+        self.has_scores = False
         self.images: dict[int | str, _ImageRows] = {}
         self.errors: list[str] = []
         self.parents = set(_PLACEHOLDERS)
 
-    def read(self) -> Annotations:
+    def read(self, folders: ImageFolders) -> Annotations:
         classes, self.class_ids = self._names("categories")
         predicates, self.predicate_ids = self._names("rel_categories")
         self._each("images", self._add_image)
         self._each("annotations", self._add_box)
         self._each("rel_annotations", self._add_relation)
+        locations = [rows.location for rows in self.images.values()]
         scenes = [self._scene(image_id, self.images.pop(image_id)) for image_id in list(self.images)]
 
         used = set(np.unique(np.concatenate([np.zeros(0, np.int64), *(scene.labels for scene in scenes)])).tolist())
@@ -77,7 +110,13 @@ class _Reader:
             scene.labels = kept.cumsum()[scene.labels] - 1
         class_ids = {str(key): classes[label] for key, label in self.class_ids.items() if kept[label]}
         classes = [name for name, keep in zip(classes, kept) if keep]
-        return Annotations(str(self.path), scenes, classes, predicates, class_ids=class_ids, errors=self.errors)
+
+        result = Annotations(str(self.path), scenes, classes, predicates, class_ids=class_ids, errors=self.errors)
+        result.has_scores = self.has_scores
+        if isinstance(info := self.document.get("info"), dict) and _UPRIGHT.items() <= info.items():
+            result.exif_applied = True
+        place_images(result, folders, locations)
+        return result
 
     def _each(self, table: str, add: Callable[[dict], None]) -> None:
         if not isinstance(rows := self.document.pop(table, None) or [], list):
@@ -109,7 +148,8 @@ class _Reader:
     def _add_image(self, row: dict) -> None:
         if not (name := str(row["file_name"] or "").strip()):
             raise ValueError("its file_name is empty")
-        rows = _ImageRows(name, (int(finite(row.get("width") or 0)), int(finite(row.get("height") or 0))))
+        size = int(finite(row.get("width") or 0)), int(finite(row.get("height") or 0))
+        rows = _ImageRows(name, size, relative_path_in(row, self.path) or name, done=row.get("done") is not False)
         if self.images.setdefault(_id(row["id"]), rows) != rows:
             raise ValueError(f"another image has id {row['id']} too")
 
@@ -122,6 +162,7 @@ class _Reader:
         label = _find(self.class_ids, row, "category_id", "categories")
         crowd, area = float(row.get("iscrowd") or 0), float(row.get("area") or width * height)
         score = float(row.get("score", 1))
+        self.has_scores = self.has_scores or "score" in row
         if not math.isfinite(x + y + width + height + crowd + area + score):
             finite(max(x, y, width, height, crowd, area, score, key=lambda value: not math.isfinite(value)))
         if width < 0 or height < 0:  # Drawn from another corner.
@@ -156,19 +197,9 @@ class _Reader:
         boxes, relations = np.array(rows.boxes).reshape(-1, _BOX_COLUMNS), np.array(rows.relations).reshape(-1, 4)
         columns = dict(crowd=boxes[:, 5], scores=boxes[:, 6], relation_scores=relations[:, 3])
         scene = Scene.of(rows.name, rows.size, boxes[:, :4], boxes[:, 4], relations[:, :3], **columns)
-        scene.path, scene.areas, scene.image_id = self._locate(rows.name), boxes[:, 7], str(image_id)
+        scene.areas, scene.image_id, scene.done = boxes[:, 7], str(image_id), rows.done
         scene.masks = [rows.masks.get(place) for place in range(len(boxes))] if rows.masks else None
         return scene
-
-    def _locate(self, name: str) -> Path:
-        """Labelling tools store paths or URLs from the machine they ran on, so the longest ending that exists wins."""
-        for spelling in dict.fromkeys((name, unquote(name))):
-            parts = PureWindowsPath(spelling).parts  # Understands both kinds of slash.
-            parts = ("/", *parts[1:]) if spelling.startswith("/") else parts
-            for path in (folder.joinpath(*parts[start:]) for start in range(len(parts)) for folder in self.image_dirs):
-                if path.is_file():
-                    return path
-        return self.image_dirs[0] / name
 
 
 def _around(polygons: list) -> list[float]:
@@ -188,6 +219,11 @@ def _tables(annotations: Annotations, with_scores: bool) -> dict[str, Iterator[d
     scenes = list(enumerate(annotations.scenes, 1))
     firsts = np.cumsum([1, *(len(scene.boxes) for scene in annotations.scenes)]).tolist()
 
+    def images() -> Iterator[dict]:
+        for image_id, scene in scenes:
+            row = dict(id=image_id, file_name=scene.name, width=scene.width, height=scene.height)
+            yield row if scene.done else row | {"done": False}
+
     def boxes() -> Iterator[dict]:
         for (image_id, scene), first in zip(scenes, firsts):
             sizes = scene.boxes[:, 2:] - scene.boxes[:, :2]
@@ -206,7 +242,7 @@ def _tables(annotations: Annotations, with_scores: bool) -> dict[str, Iterator[d
                 yield row | ({"score": score} if with_scores else {})
 
     return dict(
-        images=(dict(id=i, file_name=scene.name, width=scene.width, height=scene.height) for i, scene in scenes),
+        images=images(),
         annotations=boxes(),
         categories=(dict(id=i, name=name) for i, name in enumerate(annotations.classes, 1)),
         rel_annotations=(dict(id=i) | row for i, row in enumerate(relations(), 1)),
@@ -214,15 +250,19 @@ def _tables(annotations: Annotations, with_scores: bool) -> dict[str, Iterator[d
     )
 
 
+def _info(annotations: Annotations) -> dict:
+    return dict(_UPRIGHT) if annotations.exif_applied else {}
+
+
 def coco_document(annotations: Annotations, with_scores: bool) -> dict:
     """The native file's content."""
-    return {"info": {}} | {name: list(rows) for name, rows in _tables(annotations, with_scores).items()}
+    return {"info": _info(annotations)} | {name: list(rows) for name, rows in _tables(annotations, with_scores).items()}
 
 
 def write_coco(annotations: Annotations, path: Path, with_scores: bool = False) -> None:
     """Row by row, in constant memory."""
     with replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
-        file.write('{"info": {}')
+        file.write('{"info": ' + json.dumps(_info(annotations)))
         for name, rows in _tables(annotations, with_scores).items():
             file.write(f',\n"{name}": [')
             file.writelines("," * bool(i) + "\n" + json.dumps(row) for i, row in enumerate(rows))

@@ -1,5 +1,6 @@
-"""Finds the format and the splits of a data set's folder."""
+"""A data set's folder: which format it has, and its splits."""
 
+from collections.abc import Iterator
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
@@ -7,68 +8,107 @@ from mmrel.errors import MMRelError
 from mmrel.formats.annotations import Annotations
 from mmrel.formats.cleaning import cleaned
 from mmrel.formats.coco import read_coco
-from mmrel.formats.fitting import fitted
-from mmrel.formats.open_images import open_images_splits
-from mmrel.formats.psg import psg_splits
-from mmrel.formats.reading import SPLITS, Readers, read_text, split_in
-from mmrel.formats.visual_genome import visual_genome_splits
-from mmrel.formats.voc import read_voc
-from mmrel.formats.vrd import vrd_splits
-from mmrel.formats.yolo import yolo_splits
+from mmrel.formats.disk import files_in, subfolders
+from mmrel.formats.fitting import fitted, with_declared_exif
+from mmrel.formats.image_search import Claims, ImageFolders, claims_of, with_guesses_told, withdraw_contested
+from mmrel.formats.json_layout import LABELS_SUFFIX, holds_annotations, lone_json_layout, named_json_layout
+from mmrel.formats.layout import Layout
+from mmrel.formats.leftovers import shared_images, unread
+from mmrel.formats.open_images import open_images_layout
+from mmrel.formats.psg import psg_layout
+from mmrel.formats.reading import SPLITS, data_root, may_overlap
+from mmrel.formats.visual_genome import visual_genome_layout
+from mmrel.formats.voc import voc_layout
+from mmrel.formats.vrd import vrd_layout
+from mmrel.formats.yolo_layout import yolo_layout
 
-# The sizes that these state are wrong for a few images, whose boxes are right all the same.
-_BENCHMARKS = (vrd_splits, visual_genome_splits, psg_splits, open_images_splits)
-_OTHER_COCO_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
+_FINDERS = (
+    vrd_layout,
+    visual_genome_layout,
+    psg_layout,
+    open_images_layout,
+    named_json_layout,
+    voc_layout,
+    yolo_layout,
+    lone_json_layout,
+)
+_USUAL_ORDER = list(dict.fromkeys(SPLITS.values()))
+_TRAINING_SPLITS = ("train", "trainval")
+
+
+class NoDataSet(MMRelError):
+    """The folder holds no annotations, as against broken ones."""
 
 
 class DataFolder:
-    """A data set on disk. Splits are read when first asked for; docs/data.md lists the layouts."""
+    """A data set on disk. Splits are read when first asked for; docs/data.md lists the layouts.
 
-    def __init__(self, root: Path) -> None:
+    Args:
+        labelled: let the SPLIT.labels.json that `mmrel label` wrote stand in for its split.
+    """
+
+    def __init__(self, root: Path, labelled: bool = True) -> None:
         if not root.exists():
             raise MMRelError(f"{root}: no such data set folder.")
         self.root = root
-        finders = (*_BENCHMARKS, _named_coco_splits, _voc_splits, yolo_splits, _lone_coco_split)
-        finder, readers = next(((find, found) for find in finders if (found := find(root))), (None, {}))
-        self._readers, self._exact_sizes = _in_usual_order(readers), finder not in _BENCHMARKS
-        self._read: dict[str, Annotations] = {}
-        if not self._readers:
-            deeper = next((file for pattern in ("*/*.json", "*/*/*.json") for file in sorted(root.glob(pattern))), None)
-            raise MMRelError(
-                f"{root}: holds no COCO json (such as train.json), no Pascal VOC xml (such as Annotations/*.xml), "
-                "no YOLO data.yaml or classes.txt, and no other layout that docs/data.md lists."
-                + (f" Did you mean {deeper}?" if deeper else "")
-            )
+        self._layout = next((layout for find in _FINDERS if (layout := find(root)).readers), Layout())
+        self._replaced = self._use_labels_files() if labelled else []
+        self._parsed: dict[str, Annotations] = {}
+        self._cleaned: dict[str, Annotations] = {}
+        if not self._layout.readers:
+            raise NoDataSet(_nothing_found(root))
+
+    @property
+    def all_splits(self) -> list[str]:
+        return [name for name in _USUAL_ORDER if name in self._layout.readers]
 
     @property
     def splits(self) -> list[str]:
-        return list(self._readers)
+        """Those that can be trained or scored on. A val or test split without labels is not among them."""
+        return [name for name in self.all_splits if not self._why_unusable(name)]
 
-    def as_written(self, name: str, strict: bool = True) -> Annotations:
-        """One split, with the labels as its own file numbers them. Unless `strict`, it may have `errors`."""
+    def native_file(self, name: str) -> Path | None:
+        """The COCO file that a split is read from, if it is one."""
+        return self._layout.coco_files.get(name)
+
+    def as_written(self, name: str, strict: bool = True, unfinished: bool = False) -> Annotations:
+        """One split, with the labels as its own file numbers them.
+
+        Args:
+            strict: refuse it if it has `errors`.
+            unfinished: also give images that are not marked as done, and a split without labels.
+        """
         name = SPLITS.get(name.lower(), name)
-        if name not in self._readers:
-            raise MMRelError(f"{self.root}: has no split {name!r}, only {', '.join(self.splits)}.")
-        annotations = fitted(self._readers[name](), self._exact_sizes)
+        if name not in self._layout.readers:
+            cause = self._layout.absent.get(name, "")
+            raise MMRelError(f"{self.root}: has no split {name!r}, only {', '.join(self.all_splits)}. {cause}".strip())
+        if not unfinished and (cause := self._why_unusable(name)):
+            raise MMRelError(f"{cause}.")
+        annotations = self._parse(name)
+        withdraw_contested(annotations.scenes, self._claims_beside(name))
+        if not unfinished:
+            annotations = annotations.finished()
+        annotations = with_declared_exif(with_guesses_told(annotations), data_root(self.root))
+        annotations = fitted(annotations, self._layout.exact_sizes)
         return annotations.checked() if strict else annotations
 
     def split(self, name: str, strict: bool = True) -> Annotations:
         """The same after `cleaned`."""
         name = SPLITS.get(name.lower(), name)
-        if name not in self._read:
-            self._read[name] = cleaned(self.as_written(name, strict=False))
-        return self._read[name].checked() if strict else self._read[name]
+        if name not in self._cleaned:
+            self._cleaned[name] = cleaned(self.as_written(name, strict=False))
+        return self._cleaned[name].checked() if strict else self._cleaned[name]
 
     def first_of(self, *names: str) -> str | None:
-        return next((name for name in names if name in self._readers), None)
+        return next((name for name in names if name in self._layout.readers and not self._why_unusable(name)), None)
 
     @property
     def train_split(self) -> str:
-        return self.first_of("train", "trainval") or "train"
+        return self.first_of(*_TRAINING_SPLITS) or "train"
 
     @property
     def test_split(self) -> str:
-        return self.first_of("test", "val") or self.splits[0]
+        return self.first_of("test", "val") or self.all_splits[0]
 
     @cached_property
     def classes(self) -> list[str]:
@@ -79,13 +119,75 @@ class DataFolder:
     def predicates(self) -> list[str]:
         return list(dict.fromkeys(name for split in self.splits for name in self.split(split).predicates))
 
+    def problems(self) -> list[str]:
+        """Those of the folder as a whole: what it holds or names that is not used, and what was assumed."""
+        parsed = {name: self._parse(name) for name in self.all_splits}
+        lines = [*self._layout.absent.values(), *filter(None, map(self._why_unusable, parsed))]
+        lines += [*self._replaced, *self._layout.guesses]
+        lines += shared_images({name: self.split(name, strict=False) for name in self.splits})
+        if self.root.is_dir():
+            lines += unread(self.root, self._layout.sources, parsed.values())
+        return lines
+
+    def notes(self) -> list[str]:
+        """What a run should tell its user about the data, with each split's guesses in one line."""
+        lines = self.problems()
+        for split in map(self.split, self.splits):
+            lines += split.problems + split.guesses[:1]
+            if len(split.guesses) > 1:
+                lines[-1] += f". `mmrel inspect` lists all {len(split.guesses):,} such guesses"
+        return lines
+
+    def _use_labels_files(self) -> list[str]:
+        """Returns a line for each that replaces something."""
+        lines = []
+        for name in _USUAL_ORDER:
+            if (file := self.root / (name + LABELS_SUFFIX)).is_file():
+                if name in self._layout.readers:
+                    lines.append(f"{file}: stands in for the {name} split's own files, which are no longer read")
+                self._layout.readers[name] = partial(read_coco, file, ImageFolders([self.root]), unfinished=True)
+                self._layout.coco_files[name] = file
+                self._layout.absent.pop(name, None)
+        return lines
+
+    def _parse(self, name: str) -> Annotations:
+        if name not in self._parsed:
+            self._parsed[name] = self._layout.readers[name]()
+        return self._parsed[name]
+
+    def _why_unusable(self, name: str) -> str:
+        if name in _TRAINING_SPLITS:
+            return ""
+        annotations = self._parse(name)
+        if annotations.errors or any(len(scene.boxes) and scene.done for scene in annotations.scenes):
+            return ""
+        if not annotations.scenes:
+            cause = "no images"
+        elif all(scene.done for scene in annotations.scenes):
+            cause = "no labels"
+        else:
+            cause = "no labelled image that is marked as done"
+        return f"{annotations.source}: the {name} split has {cause}, so nothing can be scored on it"
+
+    def _claims_beside(self, name: str) -> Claims:
+        """The other splits' claims on image files. They are read only when this is iterated."""
+        for other in self.all_splits:
+            if other != name and not may_overlap(name, other):
+                yield from claims_of(self._parse(other).scenes)
+
 
 def open_folder(root: str | Path) -> DataFolder:
     """A `DataFolder` that is shared, so that a run's stages and loaders parse each file once."""
     root = Path(root).expanduser().absolute()
-    patterns = ("*", "*/*.json", "*/*.xml", "*/*.txt", "*/*/*.txt")
-    files = [root, *(path for pattern in patterns for path in root.glob(pattern))]
-    return _open(root, tuple((s.st_mtime_ns, s.st_size) for s in (path.stat() for path in files if path.exists())))
+    states = (path.stat() for path in _watched(root) if path.exists())
+    return _open(root, tuple((state.st_mtime_ns, state.st_size) for state in states))
+
+
+def _watched(root: Path) -> Iterator[Path]:
+    """A change in one of these makes `open_folder` read again."""
+    yield root
+    for pattern in ("[!.]*", "[!.]*/*.json", "[!.]*/*.xml", "[!.]*/*.txt", "[!.]*/*/*.txt"):
+        yield from root.glob(pattern)
 
 
 @lru_cache(maxsize=1)
@@ -93,80 +195,13 @@ def _open(root: Path, state_of_files: tuple) -> DataFolder:
     return DataFolder(root)
 
 
-def _in_usual_order(readers: Readers) -> Readers:
-    return {name: readers[name] for name in dict.fromkeys(SPLITS.values()) if name in readers}
-
-
-def _json_files(root: Path) -> list[tuple[str | None, Path]]:
-    """Each with the split that its path speaks of."""
-    if root.is_file():
-        return [(split_in(root.stem), root)] if root.suffix.lower() not in (".xml", ".yaml", ".yml") else []
-    folders = [root, *(p for p in sorted(root.iterdir()) if p.name.lower() == "annotations" or split_in(p.name))]
-    files = [f for p in folders for f in sorted(p.glob("*.json")) if not f.name.startswith((".", *_OTHER_COCO_TASKS))]
-    return [(split_in(*file.relative_to(root).parts), file) for file in files]
-
-
-def _named_coco_splits(root: Path) -> Readers:
-    return _coco_readers(root, [(split, file) for split, file in _json_files(root) if split])
-
-
-def _lone_coco_split(root: Path) -> Readers:
-    return _coco_readers(root, [("train", file) for _, file in _json_files(root)])
-
-
-def _images_above(root: Path) -> list[Path]:
-    """The last resort, for annotations that lie in a folder of their own."""
-    return [folder / "images" for folder in root.parents[:2]]
-
-
-def _coco_readers(root: Path, found: list[tuple[str, Path]]) -> Readers:
-    if root.is_file():
-        root = root.parent.parent if root.parent.name.lower() == "annotations" else root.parent
-    chosen: dict[str, Path] = {}
-    for split, file in found:
-        if chosen.setdefault(split, file) != file:
-            raise MMRelError(
-                f"{root}: both {chosen[split].name} and {file.name} could be the {split} split. "
-                "Name the files train.json, val.json and test.json, and move the others away."
-            )
-    return {s: partial(read_coco, f, _image_dirs(root, f, s)) for s, f in chosen.items()}
-
-
-def _image_dirs(root: Path, file: Path, split: str) -> list[Path]:
-    own = [p for pattern in ("*", "images/*") for p in sorted(root.glob(pattern)) if split_in(p.name) == split]
-    own.sort(key=lambda folder: folder.name not in file.name)  # val2017 for instances_val2017.json, not val2014
-    return [
-        *own,
-        file.parent / "images",
-        root / "images",
-        root / "images" / "default",
-        file.parent,
-        root,
-        *_images_above(root),
-    ]
-
-
-def _voc_splits(root: Path) -> Readers:
-    if root.is_file():
-        around = [root.parent, root.parent.parent / "JPEGImages", *_images_above(root)]
-        return {"train": partial(read_voc, [root], around, str(root))} if root.suffix.lower() == ".xml" else {}
-    folder = next((p for p in (root / "Annotations", root / "annotations", root) if _xml_in(p)), None)
-    if folder is None:
-        split_dirs = {split: p for p in sorted(root.iterdir()) if (split := split_in(p.name)) and _xml_in(p)}
-        return {s: partial(read_voc, _xml_in(p), [p], str(p)) for s, p in split_dirs.items()}
-    image_dirs = [root / "JPEGImages", root / "images", folder, root, *_images_above(root)]
-    lists = {SPLITS[p.stem.lower()]: p for p in root.glob("ImageSets/Main/*.txt") if p.stem.lower() in SPLITS}
-    if not lists:
-        return {"train": partial(read_voc, _xml_in(folder), image_dirs, str(folder))}
-    return {split: partial(_read_listed, p, folder, image_dirs) for split, p in lists.items()}
-
-
-def _xml_in(folder: Path) -> list[Path]:
-    return sorted(folder.glob("[!.]*.[xX][mM][lL]"))  # macOS leaves ._name.xml files in archives.
-
-
-def _read_listed(listing: Path, folder: Path, image_dirs: list[Path]) -> Annotations:
-    stems = [line.strip() for line in read_text(listing).splitlines()]
-    present = {path.stem: path for path in _xml_in(folder)}
-    files = [present.get(stem, folder / f"{stem}.xml") for stem in dict.fromkeys(stems) if stem]
-    return read_voc(files, image_dirs, str(listing))
+def _nothing_found(root: Path) -> str:
+    below = subfolders(root)
+    folders = [root, *below, *(deeper for folder in below for deeper in subfolders(folder))]
+    files = (file for folder in folders for file in files_in(folder, ".json") if holds_annotations(file))
+    suggestion = next(files, None)
+    return (
+        f"{root}: holds no COCO json (such as train.json), no Pascal VOC xml (such as Annotations/*.xml), "
+        "no YOLO data.yaml or classes.txt, and no other layout that docs/data.md lists."
+        + (f" Did you mean {suggestion}?" if suggestion else "")
+    )

@@ -36,7 +36,7 @@ _UPRIGHT = {
 
 
 class Header(NamedTuple):
-    """What an image file says of its first page.
+    """What an image file says of one of its pages.
 
     Attributes:
         size: width and height, as shown.
@@ -51,9 +51,10 @@ class Header(NamedTuple):
     is_cut_short: bool = False
 
 
-def read_header(path: Path) -> Header:
+def read_header(path: Path, page: int = 1) -> Header:
     """Decodes no pixels, unless the file seems to be cut short. If nothing of it can be shown then, it is refused."""
     with _opened(path) as (image, pages):
+        _go_to(image, pages[page - 1])
         orientation = _orientation(image)
         size = (image.height, image.width) if _turn_to_make(image) > 4 else image.size
         is_cut_short = may_be_cut_short(image) and not _decodes(image)

@@ -8,16 +8,19 @@ from pathlib import Path
 
 from mmrel.errors import MMRelError
 from mmrel.formats.annotations import Annotations
-from mmrel.formats.images import read_header
-from mmrel.formats.reading import Readers, SceneOfRows, blaming, files_named, locate, split_in
+from mmrel.formats.disk import subfolders
+from mmrel.formats.image_search import ImageFolders, place_images, split_folders
+from mmrel.formats.layout import Layout, one_per_split
+from mmrel.formats.reading import SceneOfRows, blaming, files_named, split_in
 
 _CORNERS = ("XMin", "YMin", "XMax", "YMax")
 _COLUMNS = ("ImageID", "RelationLabel", *(name + end for name in ("LabelName", *_CORNERS) for end in "12"))
+_NAME_FILES = ("*class*description*.csv", "*classes-vrd.csv")  # The second is the 2019 challenge's.
 
 
-def open_images_splits(root: Path) -> Readers:
-    files = [(split_in(file.stem), file) for file in files_named(root, "*-vrd.csv")]
-    return {split: partial(read_open_images, file, split) for split, file in files if split}
+def open_images_layout(root: Path) -> Layout:
+    files = one_per_split((split_in(file.stem), file) for file in files_named(root, "*-vrd.csv"))
+    return Layout({split: partial(read_open_images, file, split) for split, file in files.items()}, exact_sizes=False)
 
 
 def _rows(path: Path) -> Iterator[list[str]]:
@@ -30,9 +33,13 @@ def _rows(path: Path) -> Iterator[list[str]]:
 
 def read_open_images(path: Path, split: str) -> Annotations:
     """Coordinates are fractions of the image, so only the images that are on disk can be read."""
-    names = {row[0]: row[1] for file in path.parent.glob("*class*description*.csv") for row in _rows(file) if row[1:]}
+    name_files = [file for pattern in _NAME_FILES for file in files_named(path.parent, pattern)]
+    names = {row[0]: row[1] for file in reversed(name_files) for row in _rows(file) if row[1:]}
     if not names:
-        raise MMRelError(f"{path}: needs class-descriptions-boxable.csv beside it, for the classes' names.")
+        raise MMRelError(
+            f"{path}: needs class-descriptions-boxable.csv or challenge-2019-classes-vrd.csv beside it, for the "
+            "classes' names."
+        )
     classes: dict[str, int] = {}
     predicates: dict[str, int] = {}
     images: dict[str, SceneOfRows] = defaultdict(SceneOfRows)
@@ -60,15 +67,13 @@ def read_open_images(path: Path, split: str) -> Annotations:
                     kind = predicates.setdefault(predicate, len(predicates))
                     images[row["ImageID"]].relations.append((subject, kind, box(row, "2")))
 
-    places = (*path.parent.glob("*"), *path.parent.glob("images/*/"))
-    folders = [path.parent / "images", *(place for place in places if place.is_dir() and split_in(place.name) == split)]
-    scenes = []
-    for image_id, found in images.items():
-        if (image := locate(f"{image_id}.jpg", folders)).is_file():
-            scenes.append(found.scene(image.name, size := read_header(image).size, image))
-            scenes[-1].boxes *= [*size, *size]
-    if not scenes:
+    scenes = [found.scene(f"{image_id}.jpg", (0, 0)) for image_id, found in images.items()]
+    result = Annotations(str(path), scenes, list(classes), list(predicates), in_fractions=True)
+    shared = [*subfolders(path.parent, "images"), path.parent]
+    place_images(result, ImageFolders(shared, own=split_folders(path.parent, split)))
+    result.scenes = [scene for scene in scenes if scene.path and scene.path.is_file()]
+    if not result.scenes and split == "train":
         raise MMRelError(f"{path}: none of its images is in images/ or in a folder named after the {split} split.")
-    absent = len(images) - len(scenes)
-    problems = [f"{path}: {absent} images are not on disk, and were left out"] * bool(absent)
-    return Annotations(str(path), scenes, list(classes), list(predicates), problems)
+    if absent := len(scenes) - len(result.scenes):
+        result.problems.append(f"{path}: {absent} images are not on disk, and were left out")
+    return result

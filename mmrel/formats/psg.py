@@ -4,12 +4,16 @@ from functools import partial
 from pathlib import Path
 
 from mmrel.formats.annotations import Annotations, Scene
-from mmrel.formats.reading import Readers, blaming, files_named, finite, index_into, locate, plain_id, read_json
+from mmrel.formats.image_search import ImageFolders, place_images
+from mmrel.formats.layout import Layout
+from mmrel.formats.reading import blaming, files_named, finite, index_into, plain_id, read_json
 
 
-def psg_splits(root: Path) -> Readers:
+def psg_layout(root: Path) -> Layout:
     files = files_named(root, "psg.json") or files_named(root / "psg", "psg.json")
-    return {split: partial(read_psg, file, split) for file in files for split in ("train", "test")}
+    if not files:
+        return Layout()
+    return Layout({split: partial(read_psg, files[0], split) for split in ("train", "test")}, files, exact_sizes=False)
 
 
 def read_psg(path: Path, split: str) -> Annotations:
@@ -19,7 +23,8 @@ def read_psg(path: Path, split: str) -> Annotations:
     with blaming(path, lambda: name):
         classes, predicates = document["thing_classes"] + document["stuff_classes"], document["predicate_classes"]
         tested = set(map(plain_id, document["test_image_ids"]))
-        for image in document["data"]:
+        for number, image in enumerate(document["data"], 1):
+            name = f"record {number}"
             if (plain_id(image["image_id"]) in tested) != (split == "test"):
                 continue
             name, objects = str(image["file_name"]), image["annotations"]
@@ -30,5 +35,7 @@ def read_psg(path: Path, split: str) -> Annotations:
                 for s, o, p in image["relations"]
             ]
             scenes.append(Scene.of(name, (int(image["width"]), int(image["height"])), boxes, labels, relations))
-            scenes[-1].path, scenes[-1].image_id = locate(name, folders), plain_id(image["image_id"])
-    return Annotations(str(path), scenes, classes, predicates)
+            scenes[-1].image_id = plain_id(image["image_id"])
+    annotations = Annotations(str(path), scenes, classes, predicates)
+    place_images(annotations, ImageFolders(folders))
+    return annotations

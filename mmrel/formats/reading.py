@@ -10,10 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mmrel.errors import MMRelError
-from mmrel.formats.annotations import Annotations, Scene
-
-Readers = dict[str, Callable[[], Annotations]]
-"""For each split that a folder has, what reads it."""
+from mmrel.formats.annotations import Scene
 
 ROW_ERRORS = (KeyError, TypeError, ValueError, AttributeError, OverflowError, IndexError)
 SPLITS = {
@@ -30,13 +27,28 @@ def split_in(*names: str) -> str | None:
     return next((SPLITS[word] for word in words if word in SPLITS), None)
 
 
+def split_called(name: str) -> str | None:
+    """The split whose name this is, with at most a year after it."""
+    return SPLITS.get(name.lower().rstrip("0123456789"))
+
+
+def may_overlap(first: str, second: str) -> bool:
+    """Whether two splits are meant to share images."""
+    return {first, second} in ({"trainval", "train"}, {"trainval", "val"})
+
+
+def data_root(path: Path) -> Path:
+    """The folder of a data set that is named by its folder, or by one of its files."""
+    if not path.is_file():
+        return path
+    return path.parent.parent if path.parent.name.lower() == "annotations" else path.parent
+
+
 def files_named(root: Path, pattern: str) -> list[Path]:
     """In a folder; or `root` itself, if it is such a file."""
-    return [root] * root.match(pattern) if root.is_file() else sorted(root.glob(pattern))
-
-
-def locate(name: str, folders: Sequence[Path]) -> Path:
-    return next((folder / name for folder in folders if (folder / name).is_file()), folders[0] / name)
+    if root.is_file():
+        return [root] if root.match(pattern) else []
+    return sorted(file for file in root.glob(pattern) if not file.name.startswith("."))
 
 
 def read_json(path: Path, object_hook: Callable[[dict], Any] | None = None) -> Any:
@@ -106,8 +118,6 @@ class SceneOfRows:
         x1, y1, x2, y2 = map(finite, corners)
         return self.places.setdefault((x1, y1, x2, y2, label), len(self.places))
 
-    def scene(self, name: str, size: tuple[int, int], path: Path) -> Scene:
+    def scene(self, name: str, size: tuple[int, int]) -> Scene:
         rows: list[Any] = list(self.places)
-        scene = Scene.of(name, size, [row[:4] for row in rows], [row[4] for row in rows], self.relations)
-        scene.path = path
-        return scene
+        return Scene.of(name, size, [row[:4] for row in rows], [row[4] for row in rows], self.relations)

@@ -10,7 +10,9 @@ import numpy as np
 
 from mmrel.errors import MMRelError
 from mmrel.formats.annotations import Annotations, Scene
-from mmrel.formats.reading import Readers, SceneOfRows, blaming, files_named, locate, read_json
+from mmrel.formats.image_search import ImageFolders, place_images
+from mmrel.formats.layout import Layout, one_per_split
+from mmrel.formats.reading import SceneOfRows, blaming, files_named, read_json
 
 _LEFT_OUT = (1592, 1722, 4616, 4617)  # Damaged images, which have no row in the h5 file.
 _SCALE = 1024  # The length that the h5 file gives every image's longer side.
@@ -18,21 +20,31 @@ _NUM_VAL = 5000
 _TRAIN, _TEST = 0, 2
 
 
-def visual_genome_splits(root: Path) -> Readers:
+def visual_genome_layout(root: Path) -> Layout:
     if tables := files_named(root, "VG-SGG*.h5"):
-        return {split: partial(read_vg150, tables[0], split) for split in ("train", "val", "test")}
+        usual = [table for table in tables if table.name == "VG-SGG.h5"]
+        table = one_per_split(("train", table) for table in usual or tables)["train"]
+        readers: dict = {split: partial(read_vg150, table, split) for split in ("train", "val", "test")}
+        guesses = [f"{other}: is not read, since {table.name} is there" for other in tables if other != table]
+        return Layout(readers, guesses=guesses, exact_sizes=False)
     files = [file for file in files_named(root, "relationships.json") if file.with_name("image_data.json").is_file()]
-    return {"train": partial(read_relationships, files[0])} if files else {}
+    return Layout({"train": partial(read_relationships, files[0])}, exact_sizes=False) if files else Layout()
 
 
 def _sizes(beside: Path) -> dict[int, tuple[int, int]]:
     """By image id, in the file's order."""
-    with blaming(path := beside.with_name("image_data.json"), lambda: "an image"):
-        return {int(row["image_id"]): (int(row["width"]), int(row["height"])) for row in read_json(path)}
+    path, sizes = beside.with_name("image_data.json"), {}
+    with blaming(path, lambda: place):
+        place = "the file"
+        for record, row in enumerate(read_json(path), 1):
+            place = f"record {record}"
+            sizes[int(row["image_id"])] = int(row["width"]), int(row["height"])
+    return sizes
 
 
-def _image(beside: Path, number: int) -> Path:
-    return locate(f"{number}.jpg", [beside.with_name(name) for name in ("VG_100K", "VG_100K_2", "images")])
+def _with_images(annotations: Annotations, beside: Path) -> Annotations:
+    place_images(annotations, ImageFolders([beside.with_name(name) for name in ("VG_100K", "VG_100K_2", "images")]))
+    return annotations
 
 
 def _compact(row: dict) -> Any:
@@ -48,12 +60,14 @@ def _tidy(name: Any) -> str:
 
 def read_relationships(path: Path) -> Annotations:
     """Names are free text, so they are put in lower case. Rows that lack one are dropped."""
-    sizes, scenes, unnamed, number = _sizes(path), [], 0, None
+    sizes, scenes, unnamed, place = _sizes(path), [], 0, "the file"
     classes: dict[str, int] = {}
     predicates: dict[str, int] = {}
-    with blaming(path, lambda: f"image {number}"):
-        for image in read_json(path, _compact):
+    with blaming(path, lambda: place):
+        for record, image in enumerate(read_json(path, _compact), 1):
+            place = f"record {record}"
             number, found = int(image["image_id"]), SceneOfRows()
+            place = f"image {number}"
             if number not in sizes:
                 raise ValueError("image_data.json does not list it")
             for row in image["relationships"]:
@@ -68,9 +82,9 @@ def read_relationships(path: Path) -> Annotations:
                     for name, x, y, w, h in ends
                 )
                 found.relations.append((subject, predicates.setdefault(predicate, len(predicates)), target))
-            scenes.append(found.scene(f"{number}.jpg", sizes[number], _image(path, number)))
+            scenes.append(found.scene(f"{number}.jpg", sizes[number]))
     problems = [f"{path}: {unnamed} relations without a name were dropped"] * bool(unnamed)
-    return Annotations(str(path), scenes, list(classes), list(predicates), problems)
+    return _with_images(Annotations(str(path), scenes, list(classes), list(predicates), problems), path)
 
 
 def read_vg150(path: Path, split: str) -> Annotations:
@@ -111,5 +125,4 @@ def read_vg150(path: Path, split: str) -> Annotations:
         if relations.min() < 0 or relations[:, [0, 2]].max() >= len(corners):
             raise MMRelError(f"{path}: a relation of image {number} points outside the image's boxes.")
         scenes.append(Scene.of(f"{number}.jpg", size, corners, labels[own, 0] - 1, relations))
-        scenes[-1].path = _image(path, number)
-    return Annotations(str(path), scenes, classes, predicates)
+    return _with_images(Annotations(str(path), scenes, classes, predicates), path)

@@ -63,3 +63,20 @@ def test_a_full_path_tells_apart_images_of_one_name(read, tmp_path):
 def test_a_wrong_row_is_named(read, change, cause):
     with pytest.raises(MMRelError, match=f"found.json: row 2 .*{cause}"):
         read([ROW | dict(image_id=2), ROW | dict(image_id=2) | change])
+
+
+@pytest.mark.parametrize(
+    "categories, labels",
+    [(["cube", "1", "2", "3"], [0, 1, 2, 3]), (["1", "2"], [1, 2]), ([1, 2], [0, 1]), (["1", "4"], [0, 3])],
+)
+def test_text_is_a_name_and_a_number_an_id_unless_only_the_other_fits(read, tmp_path, categories, labels):
+    (tmp_path / "data" / "val.json").unlink()
+    scenes = [Scene.of("a.jpg", (50, 50), [[0, 0, 9, 9]], [0])]
+    write_coco(Annotations("", scenes, ["cube", "1", "2", "3"]), tmp_path / "data" / "train.json")
+    (scene,) = read([ROW | dict(image_id=1, category_id=category) for category in categories])["train"]
+    assert scene.labels.tolist() == labels
+
+
+def test_rows_for_a_namesake_do_not_go_to_the_image(read):
+    with pytest.raises(MMRelError, match=r"row 2 .*no image batch2/a\.jpg"):
+        read([ROW | dict(file_name="a.jpg"), ROW | dict(file_name="batch2/a.jpg")])

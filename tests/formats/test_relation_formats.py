@@ -96,6 +96,14 @@ def test_vg150_validates_on_the_first_training_images_that_have_relations(tmp_pa
     [
         (write_vrd, "annotations_test.json", '"category": 1', '"category": -1', "row 1 of 7.jpg .*category -1"),
         (write_visual_genome, "relationships.json", '"x": 10, ', "", "image 7 .*lacks x"),
+        (
+            write_visual_genome,
+            "relationships.json",
+            "}}]}]",
+            '}}]}, {"relationships": []}]',
+            "record 2 has no 'image_id'",
+        ),
+        (write_psg, "psg.json", '"image_id": "8", ', "", "record 2 has no 'image_id'"),
         (write_vg150, "image_data.json", "1592", "1593", "has 4 images, but image_data.json has 5"),
         (write_psg, "psg.json", "[0, 1, 1]", "[0, 2, 1]", "7.jpg .*box 2"),
         (write_open_images, "oidv6-test-annotations-vrd.csv", "0.78125", "78", "line 2 .*not fractions"),
