@@ -47,7 +47,9 @@ def predict(
     if (boxes := choices.get("boxes")) and is_among(Path(boxes), folder.places()):
         raise MMRelError(f"{boxes}: would be overwritten by the predictions. Choose another --out.")
     graphs = SceneGraphs(model, **choices)
-    results = Annotations(str(folder.out / "predictions.json"), [], graphs.classes, graphs.predicates)
+    results = Annotations(
+        str(folder.out / "predictions.json"), [], graphs.classes, graphs.predicates, exif_applied=True
+    )
     found = graphs.of_sources(sources, on_error=lambda error: results.problems.append(str(error)))
 
     with folder:

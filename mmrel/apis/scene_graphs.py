@@ -127,7 +127,9 @@ class SceneGraphs:
         self.classes, self.predicates = network.dataset_meta["classes"], network.dataset_meta["predicates"]
         if boxes and not self.predicates:
             raise MMRelError(f"{model}: predicts no relations, so --boxes leaves it nothing to do.")
-        self.given = BoxesByImage(given.renamed(self.classes, []).scenes, self.classes) if given else None
+        self.given = None
+        if given is not None:
+            self.given = BoxesByImage(given.renamed(self.classes, []).scenes, self.classes, given.exif_applied)
         self.box_thr = max(SCORE_THR, network.pairing["score_thr"]) if score_thr is None else score_thr
 
     @property
@@ -143,6 +145,9 @@ class SceneGraphs:
         return self.of_sources(find_sources(inputs), on_error)
 
     def of_sources(self, sources: Iterable[Source], on_error: OnError | None = None) -> Iterator[SceneGraph]:
+        if self.given is not None and isinstance(sources, Sequence):  # A stream holds no files.
+            files = [source.place for source in sources if isinstance(source.place, Path) and not source.moves]
+            self.given.expect(files)
         for source in sources:
             try:
                 yield from self._of_source(source)
@@ -196,13 +201,14 @@ class SceneGraphs:
             return None
         if source.moves or not isinstance(source.place, Path):
             raise MMRelError(f"{source}: --boxes serves image files, and not videos, cameras or images in memory.")
-        if picture.name != source.name:
-            raise MMRelError(f"{source}: --boxes serves only its first page. Save the others as files of their own.")
-        return self.given.of(source.place)
+        scene = self.given.of(source.place, picture.page)
+        while self.given.guesses:
+            print_log(self.given.guesses.pop(0), "current", logging.WARNING)
+        return scene
 
 
 def _read_boxes(path: Path) -> Annotations:
-    annotations = read_coco(path).checked()
+    annotations = read_coco(path, unfinished=True).checked()
     if count := sum(len(scene.relations) for scene in annotations.scenes):
         print_log(
             f"{path}: its own {count:,} relations are not among the results, which are only the model's. Keep the "

@@ -26,11 +26,13 @@ class Picture(NamedTuple):
     Attributes:
         name: its source's, with "#2" and so on for further pages.
         bgr: [H, W, 3].
+        page: from 1.
         frame, seconds: where it is in a video, from 0.
     """
 
     name: str
     bgr: np.ndarray
+    page: int = 1
     frame: int | None = None
     seconds: float | None = None
 
@@ -61,12 +63,12 @@ class Source:
             yield Picture(self.name, bgr_of(self.place, self.name))
         elif isinstance(self.place, Path) and not self.moves:
             for page, bgr in enumerate(read_pages(self.place), 1):
-                yield Picture(self.name if page == 1 else f"{self.name}#{page}", bgr)
+                yield Picture(self.name if page == 1 else f"{self.name}#{page}", bgr, page)
         else:
             frames = read_camera(self.place) if isinstance(self.place, int) else read_video(self.place)
             for number, frame in enumerate(frames):
                 self.fps = frame.fps
-                yield Picture(self.name, frame.bgr, number, frame.seconds)
+                yield Picture(self.name, frame.bgr, frame=number, seconds=frame.seconds)
 
 
 def find_sources(inputs: Inputs, replaced: Sequence[Path] = ()) -> Iterable[Source]:

@@ -1,7 +1,6 @@
 """Scores predictions that are in a file. Needs no torch."""
 
-from collections import defaultdict
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 from mmrel.errors import MMRelError
 from mmrel.evaluation.protocols import TASKS, find_task
@@ -9,6 +8,7 @@ from mmrel.evaluation.scorer import Scorer
 from mmrel.formats.annotations import Annotations, Scene
 from mmrel.formats.coco import read_coco
 from mmrel.formats.folder import open_folder
+from mmrel.formats.matching import match_names
 
 
 def evaluate(
@@ -53,29 +53,33 @@ def _joined(kind: str, true: list[str], predicted: list[str], source: str | Path
 
 
 def _paired(truth: Annotations, predicted: Annotations, notes: list[str]) -> list[Scene]:
-    """For each annotated image, the predicted one with its file name. Folders decide between namesakes."""
-    namesakes = defaultdict(list)
-    for i, scene in enumerate(truth.scenes):
-        namesakes[PureWindowsPath(scene.name).name].append(i)
+    """For each annotated image, the predicted one that names it, or an empty one."""
+    matches = match_names(
+        [scene.name for scene in predicted.scenes],
+        [scene.name for scene in truth.scenes],
+        [scene.path for scene in truth.scenes],
+    )
     found: dict[int, Scene] = {}
-    for scene in predicted.scenes:
-        if places := namesakes.get(PureWindowsPath(scene.name).name):
-            lengths = [_common_ending(scene.name, truth.scenes[i].name) for i in places]
-            if (place := places[lengths.index(max(lengths))]) in found or lengths.count(max(lengths)) > 1:
-                raise MMRelError(f"{predicted.source}: {scene.name} does not name one annotated image of its own.")
-            found[place] = scene
+    guessed, resized = [], []
+    for scene, match in zip(predicted.scenes, matches):
+        if match.is_ambiguous:
+            raise MMRelError(f"{predicted.source}: {scene.name} does not name one annotated image of its own.")
+        if match.index is None:
+            continue
+        found[match.index], true = scene, truth.scenes[match.index]
+        if match.is_guess:
+            guessed.append(f"{scene.name} with {true.name}")
+        if scene.width and (scene.width, scene.height) != (true.width, true.height):
+            resized.append(scene.name)
     if not found:
         raise MMRelError(f"{predicted.source}: has no image with a file name that {truth.source} has.")
-    sizes = ((scene, truth.scenes[i]) for i, scene in found.items() if scene.width)
-    if resized := [ours.name for ours, true in sizes if (ours.width, ours.height) != (true.width, true.height)]:
+
+    if guessed:
+        notes.append(f"{predicted.source}: {len(guessed)} images are paired by a similar name, such as {guessed[0]}.")
+    if resized:
         notes.append(f"{predicted.source}: {len(resized)} images, such as {resized[0]}, are annotated at another size.")
     if missing := len(truth.scenes) - len(found):
         notes.append(f"{predicted.source}: lacks {missing} of the annotated images, which count as all misses.")
     if extra := len(predicted.scenes) - len(found):
         notes.append(f"{predicted.source}: {extra} images are not annotated, and are not scored.")
     return [found.get(i) or Scene.of(scene.name, (0, 0), [], []) for i, scene in enumerate(truth.scenes)]
-
-
-def _common_ending(first: str, second: str) -> int:
-    a, b = (PureWindowsPath(name).parts[::-1] for name in (first, second))
-    return next((i for i, (x, y) in enumerate(zip(a, b)) if x != y), min(len(a), len(b)) + (a == b))

@@ -195,6 +195,22 @@ def test_a_boxes_file_is_never_replaced_and_its_relations_are_not_passed_off_as_
             predict(photo, out, boxes=boxes)
 
 
+def test_predictions_serve_as_boxes_for_each_page_and_one_entry_never_serves_two_photos(tmp_path):
+    pages = [Image.new("RGB", size) for size in [(64, 48), (30, 90)]]
+    pages[0].save(tmp_path / "scan.tif", save_all=True, append_images=pages[1:])
+    twins = [tmp_path / folder / "x.png" for folder in "ab"]
+    for twin in twins:
+        twin.parent.mkdir()
+        pages[0].save(twin)
+    sizes = {"scan.tif": (64, 48), "scan.tif#2": (30, 90), "x.png": (64, 48)}
+    entries = [Scene.of(name, size, [[1, 1, 9, size[1]]], [0]) for name, size in sizes.items()]
+    write_coco(Annotations("", entries, ["cup"]), tmp_path / "boxes.json")
+    errors = []
+    found = list(SceneGraphs(boxes=tmp_path / "boxes.json")(tmp_path, on_error=errors.append))
+    assert [graph.scene.boxes[0, 3] for graph in found] == pytest.approx([48, 90])
+    assert [str(error).split(":")[0] for error in errors] == list(map(str, twins))
+
+
 def test_boxes_of_any_names_can_be_related_without_a_detector(drnet, tmp_path):
     names, boxes = ["woman", "couch", "gizmo"], [[200, 60, 360, 400], [60, 200, 600, 460], [420, 170, 470, 260]]
     photo, file = with_boxes(tmp_path, names, boxes)

@@ -1,3 +1,4 @@
+import itertools
 import json
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ import pytest
 from benchmarks.vrd_rules import answered
 from mmrel.apis import predict, test
 from mmrel.cli.main import main
+from mmrel.engine.checkpoints.files import open_checkpoint
 from mmrel.errors import MMRelError
 from mmrel.evaluation.files import evaluate
 from mmrel.formats.annotations import Annotations, Scene
@@ -51,6 +53,23 @@ def test_images_that_do_not_pair_up_are_named(tmp_path, name, cause):
     gt = written(tmp_path / "gt.json", {"x/1.jpg": [], "y/1.jpg": []})
     with pytest.raises(MMRelError, match=cause):
         evaluate(gt, written(tmp_path / "pred.json", {name: []}))
+
+
+def test_a_namesake_in_another_folder_is_not_scored_and_a_similar_name_is_noted(tmp_path):
+    rows = [(0, "p", 1, 1)]
+    gt = written(tmp_path / "gt.json", {"cam1/1.jpg": rows, "cam1/2.jpg": rows})
+    results, notes = evaluate(gt, written(tmp_path / "pred.json", {"cam2/1.jpg": rows, "cam1/2.JPG": rows}))
+    assert results["R@50"] == 0.5 and "such as cam1/2.JPG with cam1/2.jpg" in notes[0]
+
+
+def test_the_graph_constraint_gets_100_pairs_though_the_head_cuts_its_list(tmp_path):
+    """Each of 110 pairs has all 70 predicates, so that R@100 counts the pairs that are returned."""
+    predicates = open_checkpoint("default").predicates
+    corners = np.random.default_rng(0).uniform(0, 900, (11, 2))
+    relations = [(s, p, o) for s, o in itertools.permutations(range(11), 2) for p in range(len(predicates))]
+    scene = Scene.of("a.jpg", (999, 999), np.hstack([corners, corners + 60]), [0] * 11, relations)
+    write_coco(Annotations("", [scene], ["person"], list(predicates)), tmp_path / "test.json")
+    assert test("default", tmp_path, task="predcls")["R@100"] == pytest.approx(100 / len(relations))
 
 
 def test_a_models_file_scores_as_the_model_does(drnet, scenes, tmp_path):
