@@ -11,6 +11,7 @@ model = dict(
         layout=dict(type="BoxLayout"),
         context=dict(type="ObjectContext"),
         rivals=True,
+        train_pairs=384,  # Rivals need the cues of every pair that the filter keeps, so all are learned from.
         dropout=0.1,
     ),
 )

@@ -5,7 +5,9 @@ proposals = dict(nms_pre=250, max_per_img=128)  # Attention costs the square of 
 model = dict(
     roi_head=dict(
         type="RelationRoIHead",
-        neck=dict(type="RelationNeck", num_heads=8, geometry="OverlapGeometry", offsets=True, normalise=True),
+        neck=dict(
+            type="RelationNeck", num_heads=8, geometry=dict(type="OverlapGeometry"), offsets=True, normalise=True
+        ),
     ),
     train_cfg=dict(rpn_proposal=proposals, rcnn=dict(sampler=None, num_hard=128)),
     test_cfg=dict(rpn=proposals),
