@@ -1,16 +1,20 @@
 """Every packaged config builds, takes a training step and predicts. `pytest -m slow` runs the heavy ones."""
 
+import copy
+
 import pytest
 import torch
 from mmdet.registry import MODELS, PARAM_SCHEDULERS
 from mmdet.structures.mask import BitmapMasks
-from mmengine.config import ConfigDict
 from mmengine.optim import build_optim_wrapper
 
 from mmrel.apis import predict, train
+from mmrel.compat.config_tree import nested_dicts
 from mmrel.compat.old_torch import unfuse_if_needed
-from mmrel.engine.checkpoints.vetting import vetted
-from mmrel.engine.configs import load_config, nested_dicts, set_label_counts, wrapped
+from mmrel.datasets.flip_settings import set_flips
+from mmrel.datasets.flips import is_flip
+from mmrel.engine.checkpoints.validation import validate_stored_config
+from mmrel.engine.configs import as_relation_detector, load_config, with_label_counts
 from mmrel.engine.studies.study import load_study
 from mmrel.engine.training.stages import stages_of
 from mmrel.packaged_configs import CONFIG_ROOT, packaged_configs, packaged_studies
@@ -39,12 +43,16 @@ def step_and_predict(cfg):
         cfg.model.update(type="RelationDetector", num_classes=3)
     elif "backbone" not in cfg.model:  # It is meant for --detector.
         cfg.model = load_config("faster-rcnn_r18_small").model | cfg.model
-    model_cfg = vetted(wrapped(cfg.model).to_dict(), "")  # As a checkpoint would hand it back, with nothing to fetch.
-    set_label_counts(model_cfg := ConfigDict(model_cfg), "abc", "pq")
+    # As a checkpoint would hand it back, with nothing to fetch.
+    model_cfg = validate_stored_config(as_relation_detector(cfg.model).to_dict(), "")
+    model_cfg = with_label_counts(model_cfg, "abc", "pq")
     for part in nested_dicts(model_cfg):
-        part.update({"max_per_img": 8} if "nms_pre" in part else {})
-        part.update({"size": 32} if part.get("type") == "UnionCrop" else {})
-        part.update({"type": "BN"} if part.get("type") == "SyncBN" else {})
+        if "nms_pre" in part:
+            part["max_per_img"] = 8
+        if part.get("type") == "UnionCrop":
+            part["size"] = 32
+        if part.get("type") == "SyncBN":
+            part["type"] = "BN"
     samples = [sample_of(random_boxes(3, size=60), [0, 1, 2], [(0, 1, 2)], size=96) for _ in range(2)]
     for sample in samples if "mask_head" in model_cfg.get("roi_head", {}) else ():
         sample.gt_instances.masks = BitmapMasks(torch.ones(3, 96, 96).numpy(), 96, 96)
@@ -80,6 +88,28 @@ def test_an_ablation_runs_on_the_papers_model(name):
     cfg = load_config(name, "fcos_r18-frozen_small" if name.startswith("dense") else base)
     assert name.startswith("dense") or cfg.model.backbone.depth == 50
     step_and_predict(cfg)
+
+
+def stage_settings(name):
+    """The config once for each of its stages, with that stage's own settings."""
+    cfg = load_config(name)
+    for stage in stages_of(cfg):
+        own = copy.deepcopy(cfg)
+        own.merge_from_dict(cfg.get("stages", {}).get(stage, {}))
+        yield stage, own
+
+
+@pytest.mark.parametrize("name", [name for name in packaged_configs() if name not in ROWS])
+def test_on_a_users_data_no_stage_flips_or_rescales_its_rate_unasked(name):
+    for stage, cfg in stage_settings(name):
+        set_flips(cfg, ["left arrow", "right arrow"])
+        for step in nested_dicts([cfg.train_dataloader, cfg.get("custom_hooks")]):
+            assert not (is_flip(step) and step["prob"])
+            assert "MixUp" not in step.get("type", "") or step["flip_ratio"] == 1
+
+        # mmdet's own schedules are for eight processes, and mmrel's for one.
+        is_mmdets = cfg.optim_wrapper.get("_scope_") == "mmdet" and stage in ("detector", "post_processor")
+        assert cfg.auto_scale_lr.base_batch_size == cfg.train_dataloader.batch_size * (8 if is_mmdets else 1)
 
 
 def test_no_two_configs_share_a_name_and_every_row_is_in_a_study():

@@ -26,10 +26,9 @@ def set_flips(cfg: Config, classes: Sequence[str] | None) -> None:
         classes: the stage's, or None where the config keeps its own data set.
     """
     pipelines = [cfg.train_dataloader, cfg.get("custom_hooks")]  # RTMDet and its kin switch pipelines in a hook.
-    prob = _wanted_prob(cfg, pipelines, classes)
-    for step in nested_dicts(pipelines):
-        if step_name(step) == "RecipeRandomFlip":
-            step["type"] = "RandomFlip"
+    is_recipes_data = classes is None or _digest(classes) in _PAPERS_DATA
+    _settle_recipe_flips(pipelines, keep=is_recipes_data)
+    prob = _wanted_prob(cfg, is_recipes_data)
     if prob is not None:
         _set_horizontal_flips(pipelines, prob)
         _stop_mixup_flips(pipelines)
@@ -45,19 +44,26 @@ def set_flips(cfg: Config, classes: Sequence[str] | None) -> None:
             _refuse_albu_flips(pipelines, dataset["mirrored"], classes or ())
 
 
-def _wanted_prob(cfg: Config, pipelines: list, classes: Sequence[str] | None) -> float | None:
+def _settle_recipe_flips(pipelines: list, keep: bool) -> None:
+    for step in nested_dicts(pipelines):
+        if step_name(step) != "RecipeRandomFlip":
+            continue
+        step["type"] = "RandomFlip"
+        if not keep:
+            step["prob"] = 0.0
+            _stop_mixup_flips(pipelines)
+
+
+def _wanted_prob(cfg: Config, is_recipes_data: bool) -> float | None:
     """The share of images to mirror horizontally, or None to leave that to the pipelines."""
     if cfg.get("candidates"):  # Boxes from a file would stay where they are.
         return 0.0
     prob = cfg.get("flip_prob")
-    if prob is not None:
-        if not (isinstance(prob, int | float) and 0 <= prob <= 1):
-            raise MMRelError(f"flip_prob is {prob!r}. It is the share of images to mirror, from 0 to 1.")
-        return float(prob)
-    if classes is None or _digest(classes) in _PAPERS_DATA:
-        return cfg.get("recipe_flip_prob")
-    has_recipe_flip = any(step_name(step) == "RecipeRandomFlip" for step in nested_dicts(pipelines))
-    return 0.0 if has_recipe_flip else None
+    if prob is None:
+        return cfg.get("recipe_flip_prob") if is_recipes_data else None
+    if not (isinstance(prob, int | float) and 0 <= prob <= 1):
+        raise MMRelError(f"flip_prob is {prob!r}. It is the share of images to mirror, from 0 to 1.")
+    return float(prob)
 
 
 def _digest(classes: Sequence[str]) -> str:

@@ -1,14 +1,18 @@
 """Which images are mirrored, and what their labels become. An arrow's pixels say which class is right."""
 
+from typing import ClassVar
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from mmdet.datasets import CocoDataset
-from mmdet.registry import DATASETS
+from mmdet.registry import DATASETS, HOOKS
 from mmengine.config import Config
+from mmengine.hooks import Hook
 from PIL import Image
 
+from mmrel.apis import train
 from mmrel.compat.config_tree import nested_dicts
 from mmrel.datasets import SceneDataset
 from mmrel.datasets.flip_log import describe_flips
@@ -19,6 +23,7 @@ from mmrel.errors import MMRelError
 from mmrel.formats.annotations import Annotations, Scene
 from mmrel.formats.coco import write_coco
 from mmrel.formats.folder import open_folder
+from tests.helpers import TINY
 
 CLASSES = ["left arrow", "right arrow", "dot"]
 PREDICATES = ["points to", "points from"]
@@ -70,6 +75,39 @@ def assert_labels_are_true(packed):
     assert len(sample.gt_instances) and len(sample.ignored_instances)
 
 
+class ArrowCheck(Hook):
+    """Compares each training image's labels with its pixels, and notes whether it is mirrored."""
+
+    seen: ClassVar[set] = set()
+
+    def before_train_iter(self, runner, batch_idx, data_batch=None):
+        for pixels, sample in zip(data_batch["inputs"], data_batch["data_samples"]):
+            assert_labels_are_true(dict(inputs=pixels, data_samples=sample))
+            is_mirrored = bool(sample.gt_instances.bboxes.centers[0, 0] > 32)
+            self.seen.add((runner.cfg.model.trains, is_mirrored))
+
+
+@pytest.mark.parametrize("settings", [{}, dict(flip_prob=1, mirrored=ARROWS)], ids=["unasked", "asked"])
+def test_every_stage_learns_from_true_labels(arrows, tmp_path, settings):
+    HOOKS.register_module(module=ArrowCheck, force=True)
+    ArrowCheck.seen.clear()
+    options = {
+        "image_scale": (64, 64),
+        "model.post_processor": dict(type="LearnedNMS"),
+        "stages.post_processor": {},
+        "custom_hooks": [dict(type="ArrowCheck")],
+        "default_hooks.checkpoint.interval": -1,
+    }
+    train("drnet_r18_small", arrows, tmp_path, options=TINY | options | settings)
+
+    stages = ("detector", "post_processor", "pair_filter", "relation_head")
+    assert ArrowCheck.seen == {(stage, bool(settings)) for stage in stages}
+    said = "swap 'left arrow' with 'right arrow'" if settings else "No training image is mirrored"
+    for stage in stages:
+        (log,) = (tmp_path / stage).rglob("*.log")
+        assert said in log.read_text(encoding="utf-8")
+
+
 def resolved(dataset, classes=CLASSES, **keys):
     cfg = Config(dict(train_dataloader=dict(dataset=dataset), **keys))
     set_flips(cfg, classes)
@@ -87,7 +125,7 @@ DIRECTIONS = st.sampled_from(["horizontal", "vertical", "diagonal"])
 def test_mirrored_classes_are_true_after_any_flips(arrows, directions, with_relations):
     flips = [dict(FLIP, direction=direction) for direction in directions]
     rest = [dict(type="LoadRelations"), *flips, dict(type="PackRelationInputs")] if with_relations else [*flips, PACK]
-    packed = SceneDataset(data_root=str(arrows), pipeline=[*LOAD, *rest], mirrored=ARROWS)[0]
+    packed = SceneDataset(data_root=str(arrows), pipeline=[*LOAD, *rest], mirrored=ARROWS, serialize_data=False)[0]
     assert_labels_are_true(packed)
     is_mirrored = sum(direction != "vertical" for direction in directions) % 2
     assert packed["data_samples"].gt_instances.labels.tolist() == ([1, 0, 2] if is_mirrored else [0, 1, 2])
@@ -174,6 +212,8 @@ def test_a_recipe_keeps_its_flips_on_the_papers_data():
     assert chances("rtmdet_tiny_relation_300e_coco", coco[::-1]) == [0.5, 0.5]
     assert chances("relation-mask-rcnn_r50_fpn_1x_coco", [*coco, "left arrow"]) == []
     assert chances("learned-nms", coco) == []
+    assert chances("learned-nms", coco, recipe_flip_prob=0.5) == [0.5]
+    assert chances("learned-nms", CLASSES, recipe_flip_prob=0.5) == []
 
 
 def test_drnets_recipe_keeps_its_detectors_flips_on_vrd_but_not_on_teeth(real_data):
@@ -182,6 +222,6 @@ def test_drnets_recipe_keeps_its_detectors_flips_on_vrd_but_not_on_teeth(real_da
 
 
 def test_a_recipe_flips_other_data_on_request():
-    name = "relation-rcnn_r50_fpn_1x_coco"
-    assert chances(name, CLASSES, flip_prob=0.25) == [0.25]
+    name = "rtmdet_tiny_relation_300e_coco"  # It has a second pipeline for its last epochs.
+    assert chances(name, CLASSES, flip_prob=0.25) == [0.25, 0.25]
     assert chances(name, CLASSES, **{"train_dataloader.dataset.pipeline": [*LOAD, FLIP, PACK]}) == [1.0]

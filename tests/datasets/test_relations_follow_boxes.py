@@ -30,7 +30,9 @@ MOVING = [
 
 def dataset(folder, *steps, **options):
     loading = [dict(type=name) for name in ("LoadImageFromFile", "LoadAnnotations", "LoadRelations")]
-    return SceneDataset(data_root=str(folder), pipeline=[*loading, *steps, dict(type="PackRelationInputs")], **options)
+    pipeline = [*loading, *steps, dict(type="PackRelationInputs")]
+    # Serialising ends with a garbage collection, which takes far longer than all the rest.
+    return SceneDataset(data_root=str(folder), pipeline=pipeline, serialize_data=False, **options)
 
 
 def triplets(sample):
