@@ -69,7 +69,8 @@ def test_the_graph_constraint_gets_100_pairs_though_the_head_cuts_its_list(tmp_p
     relations = [(s, p, o) for s, o in itertools.permutations(range(11), 2) for p in range(len(predicates))]
     scene = Scene.of("a.jpg", (999, 999), np.hstack([corners, corners + 60]), [0] * 11, relations)
     write_coco(Annotations("", [scene], ["person"], list(predicates)), tmp_path / "test.json")
-    assert test("default", tmp_path, task="predcls")["R@100"] == pytest.approx(100 / len(relations))
+    level = {"model.relation_head.rare_boost": 1.5}  # With many likely predicates, a few pairs fill the list.
+    assert test("default", tmp_path, task="predcls", options=level)["R@100"] == pytest.approx(100 / len(relations))
 
 
 def test_a_models_file_scores_as_the_model_does(drnet, scenes, tmp_path):
