@@ -98,9 +98,9 @@ class DETRSource(PooledSource):
 
 
 @torch.no_grad()
-def measure_maps(detector: Any) -> tuple[list[int], list[int]]:
+def measure_maps(detector: Any, size: Sequence[int] = _STRIP) -> tuple[list[int], list[int]]:
     """The maps' strides and channels on a blank image, for a detector whose config does not state them."""
-    blank = torch.zeros(1, 3, *_STRIP, device=detector.data_preprocessor.device)
+    blank = torch.zeros(1, 3, *size, device=detector.data_preprocessor.device)
     was_training = detector.training
     try:
         maps = detector.eval().extract_feat(blank)
