@@ -16,6 +16,7 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 
 from mmrel.errors import MMRelError
+from mmrel.models.post_processors.learned_nms import shifted
 from mmrel.structures import Detections
 from mmrel.structures.detections import image_indices
 
@@ -100,7 +101,7 @@ class DetectionSource(ABC):
         return Detections(boxes, scores, labels, images, regions, feats, probs)
 
     def suppress(self, candidates: Detections, batch_size: int) -> Detections:
-        """The detector's own NMS. Each image's best detections come first."""
+        """The detector's own NMS, and the test config's `score_shift` of the logits. Each image's best come first."""
         if not len(candidates):
             return candidates
         cap = self.test_cfg.get("max_per_img", 0)
@@ -112,7 +113,10 @@ class DetectionSource(ABC):
             survivors, keep = batched_nms(own.boxes, own.scores, own.labels, self.test_cfg.get("nms"))  # [K, 5], [K]
             kept_rows.append(rows[keep[best]])
             kept_scores.append(survivors[best, 4])  # Soft-NMS lowers them.
-        return replace(candidates[torch.cat(kept_rows)], scores=torch.cat(kept_scores))
+        scores = torch.cat(kept_scores)
+        if self.test_cfg.get("score_shift"):
+            scores = shifted(scores, scores.new_tensor(self.test_cfg["score_shift"]))
+        return replace(candidates[torch.cat(kept_rows)], scores=scores)
 
     def finish(
         self, maps: Sequence[Tensor], results: list[InstanceData], samples: SampleList, rescale: bool

@@ -50,7 +50,7 @@ class GivenBoxes(GivenCandidates):
 
     no_images = (
         "This model relates given boxes and detects none. Score it with --task predcls or predicate, "
-        "and predict with --boxes FILE or --detector CHECKPOINT."
+        "predict with --boxes FILE, or give either command --detector CHECKPOINT."
     )
 
 
