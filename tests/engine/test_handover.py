@@ -32,10 +32,11 @@ def test_the_model_predicts_the_boxes_of_its_row(path, tmp_path):
     methods, score_lists = _methods(compared, NMS_SWEEP | SOFT_NMS_SWEEP), set()
 
     for rival in (OWN, "NMS 0.3", "Soft-NMS, Gaussian 0.5"):
-        handed_over = MODELS.build(model_with_rival(config, rival, compared)).eval()
+        handed_over = MODELS.build(model_with_rival(config, rival, -1.0, compared)).eval()
         handed_over.load_state_dict(without_parts(compared.state_dict(), "post_processor"))
         found = handed_over.predict(inputs, [sample_of([])])[0].pred_instances
         row = methods[rival](candidates, samples[0])
-        torch.testing.assert_close(found.scores, row.scores, rtol=1e-3, atol=1e-6)
+        expected = row.scores if rival == OWN else (row.scores.logit() - 1).sigmoid()
+        torch.testing.assert_close(found.scores, expected, rtol=1e-3, atol=1e-6)
         score_lists.add(tuple(row.scores.tolist()))
     assert len(score_lists) == 3

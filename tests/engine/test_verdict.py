@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mmrel.engine.judging.comparison import LEARNED, OWN, Outcome
-from mmrel.engine.judging.verdict import Verdict, _threshold_that_finds_as_many
+from mmrel.engine.judging.verdict import Verdict, _threshold_that_finds_as_many, _threshold_that_shows_no_more
 
 
 def all_true(scores, num_objects=100):
@@ -22,6 +22,13 @@ def test_it_aims_a_standard_error_higher_unless_that_is_far():
     own, scores = all_true([0.9] * 50), np.linspace(0.29, 0.1, 100)
     assert (scores >= _threshold_that_finds_as_many(all_true(scores), own)).sum() == 55
     assert _threshold_that_finds_as_many(all_true([0.2] * 50 + [0.03] * 50), own) == pytest.approx(0.15, abs=1e-3)
+
+
+@given(seed=st.integers(0, 999), shown=st.integers(0, 120))
+def test_a_rival_shows_as_many_boxes_as_nms_and_no_more(seed, shown):
+    scores = np.random.default_rng(seed).permutation(np.linspace(0.1, 0.9, 100))
+    threshold = _threshold_that_shows_no_more(all_true(scores), all_true([0.9] * shown + [0.1] * 5))
+    assert (scores >= threshold).sum() == min(shown, (scores >= 0.3).sum())
 
 
 def table(own, soft, learned):

@@ -13,6 +13,7 @@ from mmrel.tables import BOX_METRICS, heading, markdown_table
 _MAP, _AP50, _ = BOX_METRICS
 _CLEARLY = 0.01  # A point. Seeds of one recipe differ by about half of that.
 _LOWEST_THRESHOLD = 0.02  # Below this lie duplicates, and showing them finds objects only by luck.
+_HIGHEST_THRESHOLD = 0.95  # Above this, scores are saturated and their order says little.
 _MOST_LOWERED = 0.75  # Where few objects are left to find, a margin would only bring false boxes.
 
 
@@ -76,22 +77,43 @@ class Verdict:
 
 
 def judge(detector: Any, dataset: Any) -> Verdict:
-    """Also sets the post-processor's `shift`."""
+    """Also sets the post-processor's `shift`. Each row but the detector's own has its shift, as `score_shift`.
+
+    A shift of the scores' logits keeps their order, and so the mAP. It makes the usual threshold mean what it does
+    after the detector's own NMS.
+    """
     detector.post_processor.shift.zero_()
     outcomes = compare_suppression(detector, dataset, NMS_SWEEP | SOFT_NMS_SWEEP)
-    threshold = _threshold_that_finds_as_many(outcomes[LEARNED], outcomes[OWN])
-    detector.post_processor.shift.fill_(_logit(SCORE_THR) - _logit(threshold))
-    outcomes[LEARNED].metrics |= outcomes[LEARNED].at_threshold(threshold)
+    own = outcomes[OWN]
+    rows = {OWN: own.metrics}
+    for sweep in (NMS_SWEEP, SOFT_NMS_SWEEP):
+        best = max(sweep, key=lambda name: outcomes[name].metrics.get(_MAP, 0))
+        rows[best] = _shifted_row(outcomes[best], _threshold_that_shows_no_more(outcomes[best], own))
+    rows[LEARNED] = _shifted_row(outcomes[LEARNED], _threshold_that_finds_as_many(outcomes[LEARNED], own))
+    detector.post_processor.shift.fill_(rows[LEARNED]["score_shift"])
+    return Verdict(rows, len(dataset))
 
-    def best_of(sweep: dict) -> str:
-        return max(sweep, key=lambda name: outcomes[name].metrics.get(_MAP, 0))
 
-    names = (OWN, best_of(NMS_SWEEP), best_of(SOFT_NMS_SWEEP), LEARNED)
-    return Verdict({name: outcomes[name].metrics for name in names}, len(dataset))
+def _shifted_row(outcome: Outcome, threshold: float) -> dict[str, float]:
+    """The metrics after the shift that moves `threshold` to the usual one."""
+    shift = _logit(SCORE_THR) - _logit(threshold)
+    return outcome.metrics | outcome.at_threshold(threshold) | dict(score_shift=shift)
 
 
 def _logit(probability: float) -> float:
     return math.log(probability / (1 - probability))
+
+
+def _threshold_that_shows_no_more(rival: Outcome, own: Outcome) -> float:
+    """The lowest one, from the usual up, at which `rival` shows no more boxes than NMS does at the usual.
+
+    Soft-NMS and a loose NMS gain their mAP by keeping duplicates, which would otherwise fill the pictures.
+    """
+    num_shown = int((own.scores >= SCORE_THR).sum())
+    surplus = np.sort(rival.scores)[::-1][num_shown:]
+    if not len(surplus):
+        return SCORE_THR
+    return float(np.clip(1.001 * float(surplus[0]), SCORE_THR, _HIGHEST_THRESHOLD))  # Just above, for rounding.
 
 
 def _threshold_that_finds_as_many(learned: Outcome, own: Outcome) -> float:

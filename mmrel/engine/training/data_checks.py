@@ -9,7 +9,7 @@ from mmrel.formats.folder import open_folder
 
 
 def check_data(cfg: Config, stages: list[str]) -> list[str]:
-    """Returns what was repaired in the files, for the log."""
+    """Returns what was repaired or guessed in reading it, for the log."""
     if cfg.get("candidates") and (stages != ["post_processor"] or cfg.get("detector")):
         raise MMRelError("--candidates stands in for --detector, and only `mmrel train learned-nms` takes it.")
     dataset = innermost_dataset(cfg.train_dataloader)
@@ -19,7 +19,8 @@ def check_data(cfg: Config, stages: list[str]) -> list[str]:
         return []
 
     folder = open_folder(cfg.data)
-    problems = [problem for name in folder.splits for problem in folder.split(name).problems]  # Wrong rows raise.
+    for name in folder.splits:  # A wrong row raises.
+        folder.split(name)
     split = dataset.get("split") or folder.train_split
     scenes = folder.split(split).scenes
     if not any(len(scene.boxes) for scene in scenes):
@@ -35,4 +36,4 @@ def check_data(cfg: Config, stages: list[str]) -> list[str]:
             f"{folder.root}: the {split} split has no masks, which this model learns from. Add `segmentation` to a "
             "COCO file, or train a model for boxes alone."
         )
-    return problems
+    return folder.notes()

@@ -53,7 +53,7 @@ class StageResults:
             (self.folder / REJECTED).unlink(missing_ok=True)  # From before the run was resumed for longer.
             return
         save_model(weights, self.cfg, dataset.metainfo, self.folder / REJECTED)
-        model = model_with_rival(self.cfg.model, chosen, detector)
+        model = model_with_rival(self.cfg.model, chosen, verdict.rows[chosen].get("score_shift", 0.0), detector)
         cfg = replaced(self.cfg, model=model, learned_nms_rejected=True)
         self.save(without_parts(weights, "post_processor"), dataset.metainfo, metrics, cfg)
 
