@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Sequence
 
 import mmrel
-from mmrel.cli import ablate, convert, evaluate, explain, export, inspect, predict, quickstart, test, train
+from mmrel.cli import ablate, convert, evaluate, explain, export, inspect, label, predict, quickstart, test, train
 from mmrel.cli.arguments import printable
 from mmrel.errors import MMRelError
 
@@ -21,6 +21,7 @@ COMMANDS = {
     "evaluate": evaluate,
     "inspect": inspect,
     "convert": convert,
+    "label": label,
     "ablate": ablate,
     "export": export,
     "quickstart": quickstart,

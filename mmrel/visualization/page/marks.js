@@ -23,6 +23,8 @@ function tagAround([x, y], text) {
   return [x - halfWidth, y - TAG_HEIGHT / 2, x + halfWidth, y + TAG_HEIGHT / 2];
 }
 
+const isClear = (rect, others) => !others.some((other) => intersects(rect, other));
+
 function makeRect([x1, y1, x2, y2], attributes = {}) {
   return make("rect", { x: x1, y: y1, width: x2 - x1, height: y2 - y1, ...attributes });
 }
@@ -39,12 +41,14 @@ class TagPlacer {
     this.taken = [];
   }
 
-  // `choices` are rectangles, the best first.
-  place(choices, text, attributes, isWanted = true) {
+  // `choices` are rectangles, the best first. A tag that is not wanted is crowded in any case.
+  // `companions` has the places of the crowded tags that show together with this one, and gains its place.
+  place(choices, text, attributes, isWanted, companions = []) {
     const onScreen = choices.map((rect) => this.movedOnScreen(rect));
-    const free = isWanted && onScreen.find((rect) => !this.taken.some((other) => intersects(rect, other)));
-    if (free) this.taken.push(free);
-    return makeTag(free || onScreen[0], text, { ...attributes, class: `tag ${attributes.class} ${free ? "" : "crowded"}` });
+    const free = isWanted && onScreen.find((rect) => isClear(rect, this.taken));
+    const rect = free || (onScreen.find((one) => isClear(one, companions)) ?? onScreen[0]);
+    (free ? this.taken : companions).push(rect);
+    return makeTag(rect, text, { ...attributes, class: `tag ${attributes.class} ${free ? "" : "crowded"}` });
   }
 
   movedOnScreen(rect) {
@@ -59,7 +63,7 @@ function reachInside([x1, y1, x2, y2], [dx, dy]) {
 }
 
 // From edge to edge if the rectangles lie apart, else from centre to centre.
-// Returns the svg path, and `at(share)` for the points along it.
+// Returns the svg paths, and `at(share, aside)` for the points along and beside it.
 function arrowBetween(from, to, lane) {
   const [start, end] = [centreOf(from), centreOf(to)];
   const length = Math.hypot(end[0] - start[0], end[1] - start[1]);
@@ -70,13 +74,24 @@ function arrowBetween(from, to, lane) {
   if (tip - tail < ARROW_HEAD) [tail, tip] = [0, Math.max(length, 2 * ARROW_HEAD)];
   const shaft = `M${point(tail)}L${point(tip)}`;
   const head = `M${point(tip - ARROW_HEAD, -ARROW_HEAD / 2)}L${point(tip)}L${point(tip - ARROW_HEAD, ARROW_HEAD / 2)}`;
-  return { shaft, head, at: (share) => point(tail + share * (tip - tail)) };
+  return { shaft, head, at: (share, aside = 0) => point(tail + share * (tip - tail), aside) };
+}
+
+// On the arrow, or else beside it, and never on its head, which tells the direction.
+function placesForPredicate(at, text) {
+  const head = at(1).concat(at(1)).map((value, i) => value + (i < 2 ? -ARROW_HEAD : ARROW_HEAD));
+  const onShaft = [0.5, 0.35, 0.65, 0.2].map((share) => at(share));
+  const beside = [1, -1, 2, -2].map((steps) => at(0.5, steps * (TAG_HEIGHT + LANE)));
+  const places = [...onShaft, ...beside].map((point) => tagAround(point, text));
+  const offHead = places.filter((rect) => !intersects(rect, head));
+  return offHead.length ? offHead : places;
 }
 
 // For triplets with `subject` and `object` among the keys of `rects`, a `kind` for the style, and maybe a `sign`.
 // Returns their arrows and their predicates' tags. Unless `withWords`, a tag shows only while it is lit.
 function makeArrows(triplets, rects, placer, withWords) {
   const arrowsOfPair = new Map();
+  const crowdedOfPair = new Map();
   const [arrows, tags] = [[], []];
   for (const triplet of triplets) {
     const [from, to] = [rects.get(triplet.subject), rects.get(triplet.object)];
@@ -94,8 +109,10 @@ function makeArrows(triplets, rects, placer, withWords) {
       make("path", { d: head }),
       make("circle", { cx, cy, r: 3 })));
     const text = triplet.sign ? `${triplet.sign} ${triplet.predicate}` : triplet.predicate;
-    const choices = [0.5, 0.35, 0.65, 0.2].map((share) => tagAround(at(share), text));
-    tags.push(placer.place(choices, text, { item: triplet, class: `predicate ${triplet.kind}` }, withWords));
+    const bothWays = [triplet.subject, triplet.object].sort().join("\n");
+    if (!crowdedOfPair.has(bothWays)) crowdedOfPair.set(bothWays, []);
+    const attributes = { item: triplet, class: `predicate ${triplet.kind}` };
+    tags.push(placer.place(placesForPredicate(at, text), text, attributes, withWords, crowdedOfPair.get(bothWays)));
   }
   return { arrows, tags };
 }
