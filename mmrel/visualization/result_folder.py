@@ -20,6 +20,7 @@ from mmrel.files import replacing
 from mmrel.visualization.unlisted_results import unlisted_results
 
 _STATE = ".mmrel-results"
+_DRAWN = "drawn.json"  # In `_STATE`: the pictures of `--show-dir`.
 _GROWING = "growing"  # In a ledger, in place of the digest of a file that is still being written.
 
 
@@ -191,6 +192,21 @@ def _digest(path: Path) -> str:
     return digest.hexdigest()
 
 
+def list_drawn_pictures(folder: Path, names: Iterable[str]) -> None:
+    """Marks the files `names` in `folder` as results, where something other than a `ResultFolder` writes them."""
+    listed = sorted({*_drawn_pictures(folder), *names})
+    with replacing(folder / _STATE / _DRAWN) as partial:
+        partial.write_text(json.dumps(listed, indent=0))
+
+
+def _drawn_pictures(folder: Path) -> list[str]:
+    listing = folder / _STATE / _DRAWN
+    try:
+        return [str(name) for name in json.loads(listing.read_bytes())] if listing.is_file() else []
+    except (ValueError, TypeError) as error:
+        raise MMRelError(f"{listing}: is damaged. Delete it.") from error
+
+
 def files_without_results(root: Path) -> list[Path]:
     """The files in `root` and below, sorted, without hidden ones and without the results of any command."""
     return sorted(_walk(root))
@@ -198,7 +214,7 @@ def files_without_results(root: Path) -> list[Path]:
 
 def _walk(root: Path) -> Iterator[Path]:
     for parent, folders, files in os.walk(root):
-        results = {Path(parent, _STATE)}
+        results = {Path(parent, name) for name in (_STATE, *_drawn_pictures(Path(parent)))}
         for command in _LAYOUTS:
             if (folder := ResultFolder(parent, command)).exists():
                 results.update(folder.places())

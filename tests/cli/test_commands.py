@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from mmrel.cli.main import main
+from mmrel.visualization.result_folder import files_without_results
 from tests.helpers import TINY, as_arguments
 
 
@@ -27,7 +28,9 @@ def test_train_then_test_with_pictures(scenes, tmp_path, capsys):
     main(["train", "faster-rcnn_r18_small", "--data", str(scenes), "--work-dir", str(tmp_path), *as_arguments(TINY)])
     main(["test", str(tmp_path / "final.pth"), "--split", "train", "--show-dir", str(tmp_path / "shown")])
     assert capsys.readouterr().out.split("final.pth.\n")[1].split()[:3] == ["split", "train", "coco/bbox_mAP"]
-    assert len(list((tmp_path / "shown").iterdir())) == 8
+    assert len(list((tmp_path / "shown").glob("*.png"))) == 8
+    (tmp_path / "shown" / "mine.png").touch()
+    assert files_without_results(tmp_path / "shown") == [tmp_path / "shown" / "mine.png"]
 
 
 @pytest.mark.parametrize(
@@ -48,6 +51,7 @@ def test_train_then_test_with_pictures(scenes, tmp_path, capsys):
         ("test {drnet}/final.pth --split test", "has no split 'test'"),
         ("test {drnet}/final.pth --data boxes_only", "images are missing"),
         ("test {drnet}/detector/final.pth --task predcls", "predicts no relations"),
+        ("test {drnet}/final.pth --show-dir {scenes}/images", "would replace the data's own images"),
         ("test {drnet}/final.pth --import nothing", "--import nothing"),
         ("predict missing.jpg --model {drnet}/final.pth --out out", "missing.jpg: no such image"),
         ("predict {scenes}/images --model {drnet}/final.pth --out out --device gpu", "--device gpu"),

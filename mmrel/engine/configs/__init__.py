@@ -11,10 +11,3 @@ from mmrel.engine.configs.models import (
     with_detection_cap,
     with_label_counts,
 )
-
-# FORMER NAMES
-wrapped = as_relation_detector
-
-
-def set_label_counts(model: dict, classes: list, predicates: list) -> None:
-    model.update(with_label_counts(model, classes, predicates))

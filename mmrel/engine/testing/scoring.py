@@ -27,6 +27,7 @@ from mmrel.engine.configs import (
 from mmrel.engine.runner import QuietRunner
 from mmrel.engine.testing.relabelling import RelabellingEvaluator, in_data_names
 from mmrel.engine.testing.reporting import ReportHook
+from mmrel.engine.testing.show_dir import claim_show_dir
 from mmrel.errors import MMRelError
 from mmrel.evaluation.metric import SceneMetric
 from mmrel.evaluation.protocols import find_task
@@ -96,6 +97,7 @@ def build_test_runner(checkpoint: str | Path, base: Config | None = None, option
     else:
         trained.check_classes(runner.test_dataloader.dataset)
 
+    claim_show_dir(runner)
     if cfg.get("dump_results"):
         runner.test_evaluator.metrics.append(DumpDetResults(out_file_path=cfg.dump_results))
     if cfg.get("report_dir"):
