@@ -19,6 +19,9 @@ class FixedEpochSampler(DefaultSampler):
 
     def __init__(self, length: int, or_all: bool = False, **default: Any) -> None:
         super().__init__(**default)
-        length = max(min(length, _MAX_REPEATS * len(self.dataset)), or_all * len(self.dataset))
+        num_images = len(self.dataset)
+        length = min(length, _MAX_REPEATS * num_images)
+        if or_all:
+            length = max(length, num_images)
         self.num_samples = math.ceil(length / self.world_size)
         self.total_size = self.num_samples * self.world_size

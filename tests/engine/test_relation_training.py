@@ -35,7 +35,7 @@ def test_drnet_boxes_beats_counting_without_any_image(many_scenes, tmp_path):
     results = test(final, task="predicate", k=1)
     assert results["R@50"] > results["frequency/R@50"] + 0.2
     with pytest.raises(MMRelError, match="detects none"):
-        test(final, task="sgdet")
+        test(final, task="sgcls")
 
 
 def test_the_frequency_model_scores_as_the_baseline_beside_it(real_data, tmp_path):
