@@ -27,7 +27,7 @@ class Entry:
     """One image of the folder.
 
     Attributes:
-        name: its path from the folder.
+        name: its path from the folder, or what the annotations call it if it is missing.
         image_id: in its split's file. None until it is first saved there.
         unsaved: what it starts with, if it is not in that file yet.
     """
@@ -114,7 +114,7 @@ class DataSet:
 
         for image_id, scene in zip(file.image_ids, annotations.scenes):
             path = scene.path or self.root / scene.name
-            name = relative_path(path, self.root)
+            name = relative_path(path, self.root) if path.is_file() else scene.name
             self._add(Entry(name, path, split, image_id, (scene.width, scene.height)))
             self._splits_in_folder[path.parent].add(split)
             self._file_names.add(scene.name)
