@@ -17,7 +17,7 @@ from mmrel.tables import BOX_METRICS
 
 def one_seed(args: argparse.Namespace, seed: int) -> dict[str, dict]:
     folder, options = Path(args.work_dir, f"seed{seed}"), {"randomness.seed": seed, "keep_if_worse": True}
-    options["cache_dir"] = args.work_dir
+    options |= dict(cache_dir=args.work_dir, flip_prob=args.flip_prob)
     final = train("learned-nms", args.data, folder, detector=args.detector, resume=True, amp=args.amp, options=options)
     on_val = json.loads((folder / "comparison.json").read_text())
     tuned = {name: settings for name, settings in (NMS_SWEEP | SOFT_NMS_SWEEP).items() if name in on_val}
@@ -34,6 +34,7 @@ def main() -> None:
     parser.add_argument("data", help="with train, val and test splits")
     parser.add_argument("work_dir")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--flip-prob", type=float, default=0.0)
     parser.add_argument("--amp", action="store_true")
     args = parser.parse_args()
     with redirect_stdout(sys.stderr):
