@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import mmengine
-import torch
 from mmdet.apis import DetInferencer
 from mmdet.structures import DetDataSample
 from mmengine.config import Config
@@ -12,17 +11,10 @@ from mmengine.dataset import pseudo_collate
 from torch import nn
 
 from mmrel.engine.checkpoints.attaching import open_model
-from mmrel.engine.testing.scoring import built_model, inference_config
-from mmrel.errors import MMRelError
+from mmrel.engine.checkpoints.building import build_model, inference_config
+from mmrel.engine.devices import choose_device
 from mmrel.evaluation.protocols import SCORE_THR
 from mmrel.formats.images import read_image
-
-
-def _check_device(device: str | None) -> None:
-    try:
-        torch.empty(0, device=device)
-    except (RuntimeError, AssertionError) as error:
-        raise MMRelError(f"--device {device}: torch cannot use it here. Try cpu or cuda:0.") from error
 
 
 class SceneGraphInferencer(DetInferencer):
@@ -55,19 +47,19 @@ class SceneGraphInferencer(DetInferencer):
     ) -> None:
         if weights is None and model is not None:  # So that SceneGraphInferencer("final.pth") works too.
             model, weights = None, str(model)
-        _check_device(device)
+        device = str(choose_device(device))
         self._trained = open_model(weights, model, detector, detector_config, classes)
         cfg = inference_config(self._trained)
         head = cfg.model.get("relation_head") or {}
         self.triplet_thr = (head.get("score_thr") or SCORE_THR) if triplet_thr is None else triplet_thr
         head["score_thr"] = min(head.get("score_thr", 0), self.triplet_thr)
-        cfg.model.amp, cfg.visualizer.vis_backends = amp, None  # Back ends log a run, and there is none.
+        cfg.model.amp = amp
         super().__init__(cfg, device=device, show_progress=show_progress)
 
     def _init_model(self, cfg: Config, weights: None, device: str = "cpu") -> nn.Module:
         trained = self._trained
         del self._trained  # Or its copy of the weights would stay in memory.
-        return built_model(trained, cfg).to(device)
+        return build_model(trained, cfg).to(device)
 
     def _init_pipeline(self, cfg: Config) -> Callable:
         steps = cfg.test_dataloader.dataset.pipeline

@@ -9,7 +9,7 @@ from mmdet.evaluation import DumpDetResults
 from mmengine.config import Config
 
 from mmrel.engine.checkpoints.attaching import behind_detector
-from mmrel.engine.checkpoints.building import build_model, inference_config, load_weights  # noqa: F401  FORMER NAMES
+from mmrel.engine.checkpoints.building import load_weights
 from mmrel.engine.checkpoints.files import open_checkpoint
 from mmrel.engine.checkpoints.trained_model import TrainedModel
 from mmrel.engine.configs import (
@@ -168,6 +168,3 @@ def _check_test_settings(cfg: Config, source: str) -> None:
         raise MMRelError(f"{source}: has a detector, so it takes no --candidates.")
     if "task" in cfg.test_evaluator and not cfg.model.get("relation_head"):
         raise MMRelError(f"{source}: predicts no relations, so it has no such task. Leave --task out.")
-
-
-built_model = build_model  # FORMER NAMES
