@@ -40,7 +40,7 @@ def _next_steps(project: "LabelStudioProject") -> list[str]:
     if project.missing:
         lines.append(
             f"{len(project.missing)} images, such as {project.missing[0]}, were not found, so their tasks keep the "
-            "name as it is. To have them found, convert again with --images DIR."
+            "name as it is. If they are elsewhere, remove these files and convert again with --images DIR."
         )
     if project.images:
         lines += [

@@ -80,8 +80,8 @@ class DataFolder:
         """
         name = SPLITS.get(name.lower(), name)
         if name not in self._layout.readers:
-            cause = self._layout.absent.get(name, "")
-            raise MMRelError(f"{self.root}: has no split {name!r}, only {', '.join(self.all_splits)}. {cause}".strip())
+            cause = f" {self._layout.absent[name]}." if name in self._layout.absent else ""
+            raise MMRelError(f"{self.root}: has no split {name!r}, only {', '.join(self.all_splits)}.{cause}")
         if not unfinished and (cause := self._why_unusable(name)):
             raise MMRelError(f"{cause}.")
         annotations = self._parse(name)

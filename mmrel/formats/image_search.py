@@ -220,7 +220,8 @@ class _Search:
 
     def _places(self, stated_folder: str) -> list[_Place]:
         if stated_folder not in self._places_of:
-            parts, places = parts_of(stated_folder), {}
+            parts = parts_of(stated_folder)
+            places: dict[str, _Place] = {}
             starts = [(base, depth) for depth in range(len(parts) + 1) for base in (*self.own, *self.shared)]
             if os.path.isabs(stated_folder):
                 starts.append(("/", len(parts)))

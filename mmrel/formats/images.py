@@ -1,5 +1,6 @@
 """Image files as they are shown: upright, in 8-bit colour, and on white where they are transparent."""
 
+import itertools
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, ImageSequence
+from PIL import ExifTags, Image, ImageFile
 from pillow_heif import register_heif_opener
 
 from mmrel.errors import MMRelError
@@ -120,9 +121,24 @@ def _pages(image: Any) -> list[int]:
     if image.format in ("JPEG", "MPO"):  # A phone's further frames are previews, depth maps and gain maps.
         return [0]
     if image.format == "TIFF":
-        return [frame.tell() for frame in ImageSequence.Iterator(image) if _is_page(frame.tag_v2)] or [0]
+        return list(_tiff_pages(image)) or [0]
     first = image.tell()  # HEIF's main image need not be its first.
     return [first, *(frame for frame in range(getattr(image, "n_frames", 1)) if frame != first)]
+
+
+def _tiff_pages(image: Any) -> Iterator[int]:
+    """A page that cannot be opened counts as the last, and fails only when it is read."""
+    for frame in itertools.count():
+        try:
+            image.seek(frame)
+        except EOFError:
+            return
+        except _DECODER_ERRORS:  # Pillow has read the tags by now. It cannot open a mask.
+            if _is_page(image.tag_v2):
+                yield frame
+                return
+        if _is_page(image.tag_v2):
+            yield frame
 
 
 def _is_page(tags: dict) -> bool:

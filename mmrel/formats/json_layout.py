@@ -3,9 +3,9 @@
 import json
 import re
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
-from mmrel.errors import MMRelError
 from mmrel.formats.coco import image_folders, read_coco
 from mmrel.formats.disk import files_in, subfolders
 from mmrel.formats.label_studio import read_label_studio
@@ -23,8 +23,8 @@ def _head(file: Path) -> str:
     try:
         with file.open("rb") as stream:
             head = stream.read(_HEAD)
-    except OSError as error:
-        raise MMRelError(f"{file}: cannot be read ({error.strerror}).") from error
+    except OSError:  # Reading it as a split says why.
+        return ""
     return head.decode(json.detect_encoding(head), errors="replace")
 
 
@@ -47,18 +47,23 @@ def named_json_layout(root: Path) -> Layout:
 
 def _is_stray(file: Path) -> bool:
     """Such as train_stats.json. A file that may be a broken split is none: it must be refused when it is read."""
-    if split_called(file.stem) or holds_annotations(file):
-        return False
+    return not split_called(file.stem) and not holds_annotations(file) and _is_json(_head(file))
+
+
+def _is_json(text: str) -> bool:
     try:
-        json.loads(_head(file))
+        json.loads(text)
     except (ValueError, RecursionError):
         return False
     return True
 
 
 def lone_json_layout(root: Path) -> Layout:
-    """One file of any name."""
-    return _layout(root, [("train", file) for _, file in _json_files(root) if file == root or holds_annotations(file)])
+    """One file of any name. Without one, a broken file is taken, so that reading it names the fault."""
+    files = [file for _, file in _json_files(root)]
+    likely = [file for file in files if file == root or holds_annotations(file)]
+    broken = (file for file in files if file.is_file() and file.stat().st_size < _HEAD and not _is_json(_head(file)))
+    return _layout(root, [("train", file) for file in likely or islice(broken, 1)])
 
 
 def _json_files(root: Path) -> list[tuple[str | None, Path]]:

@@ -50,7 +50,7 @@ class _Reader:
         self.path, self.tasks = path, tasks
         # Browsers show an image upright.
         self.result = Annotations(str(path), [], [], in_fractions=True, exif_applied=True)
-        self.result.has_scores = not any(map(_annotations_of, tasks)) and any(task.get("predictions") for task in tasks)
+        self.result.has_scores = not any(map(_annotations_of, tasks)) and any(map(_prediction_of, tasks))
         self.classes: dict[str, int] = {}
         self.predicates: dict[str, int] = {}
         self.counts: Counter[str] = Counter()
@@ -80,8 +80,8 @@ class _Reader:
     def _scene(self, task: dict, place: str) -> Scene:
         name = _image_name(task["data"])
         annotation = self._annotation(task, place)
-        chosen = (task.get("predictions") or [{}])[-1] if self.result.has_scores else annotation or {}
-        rows = chosen.get("result") or []
+        chosen = _prediction_of(task) if self.result.has_scores else annotation
+        rows = (chosen or {}).get("result") or []
         by_region = defaultdict(list)  # A region has a row for each control that was used on it.
         for number, row in enumerate(rows):
             if row["type"] != "relation":
@@ -89,7 +89,7 @@ class _Reader:
         regions = {key: region for key, own in by_region.items() if (region := self._region(key, own))}
 
         places = {key: place for place, key in enumerate(regions)}
-        relations = []
+        relations: list[tuple] = []
         for row in (row for row in rows if row["type"] == "relation"):
             ends = plain_id(row["from_id"]), plain_id(row["to_id"])
             if unknown := [end for end in ends if end not in by_region]:
@@ -157,13 +157,20 @@ class _Reader:
             return
         for row, scene in enumerate(self.result.scenes):
             is_named = scene.relations[:, 1] != unnamed
-            self.counts["relations without a label were dropped"] += np.count_nonzero(~is_named)
+            self.counts["relations without a label were dropped"] += int((~is_named).sum())
             self.result.scenes[row] = kept = scene.keep_relations(is_named)
             kept.relations[:, 1] -= kept.relations[:, 1] > unnamed
 
 
 def _annotations_of(task: dict) -> list[dict]:
     return task.get("annotations") or task.get("completions") or []  # The second is the name before version 1.
+
+
+def _prediction_of(task: dict) -> dict | None:
+    """The last one. An export may list only their ids."""
+    predictions = task.get("predictions")
+    last = predictions[-1] if isinstance(predictions, list) and predictions else None
+    return last if isinstance(last, dict) else None
 
 
 def _names(labels: object) -> list[str]:

@@ -9,6 +9,7 @@ import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from enum import IntEnum
 from functools import lru_cache
 from pathlib import Path
@@ -89,7 +90,8 @@ def spelling_of(stated: Sequence[str], found: Sequence[str]) -> Spelling:
     return Spelling.LOOSE if loose(stated[-1]) == loose(found[-1]) else Spelling.OTHER_SUFFIX
 
 
-class Match(NamedTuple):
+@dataclass(frozen=True)
+class Match:
     """What became of one name.
 
     Attributes:

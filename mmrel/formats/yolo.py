@@ -70,8 +70,8 @@ def read_yolo(places: list[Path], starts: list[Path], lists: ClassLists, has_poi
 
     reader = _LabelReader(result, lists, has_points)
     for file, scenes in scenes_by_file.items():
-        if scene := _owner(file, scenes, result):
-            reader.read(file, scene)
+        if owner := _owner(file, scenes, result):
+            reader.read(file, owner)
     reader.finish()
     if all(place.is_dir() for place in places):  # A list may choose some of a folder's images.
         result.problems += _unused_label_files(list(scenes_by_file))

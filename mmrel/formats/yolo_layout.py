@@ -1,6 +1,7 @@
 """Finds the splits of a YOLO folder: those that Ultralytics' data.yaml names, else by the folders' names."""
 
 import os
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -38,13 +39,7 @@ def _layout_by_names(root: Path) -> Layout:
     """For a folder with a list of names, such as classes.txt. Several folders may make one split."""
     parents = [*subfolders(root, "images"), root]
     named = [(split, folder) for parent in parents for folder in subfolders(parent) if (split := split_in(folder.name))]
-    label_folders = [
-        labels for parent in (root, *(folder for _, folder in named)) for labels in subfolders(parent, "labels")
-    ]
-    label_folders += [folder for labels in subfolders(root, "labels") for folder in subfolders(labels)]
-    lists = [
-        file for folder in (root, *label_folders, *(folder for _, folder in named)) for file in class_files_in(folder)
-    ]
+    lists = _class_files(root, [folder for _, folder in named])
     if not lists:
         return Layout()
 
@@ -64,16 +59,29 @@ def _layout_by_names(root: Path) -> Layout:
     return layout
 
 
+def _class_files(root: Path, split_folders: list[Path]) -> list[Path]:
+    """The lists of names in the folder, in its splits' folders, and in the `labels` of either."""
+    tops = [root, *split_folders]
+    labels = [folder for top in tops for folder in subfolders(top, "labels")]
+    below_labels = [folder for top in subfolders(root, "labels") for folder in subfolders(top)]
+    return [file for folder in (*tops, *labels, *below_labels) for file in class_files_in(folder)]
+
+
+@dataclass
 class _Entry:
     """A folder or list of images that data.yaml names for a split.
 
     Attributes:
         place: where it is, or None.
         claim: on that place. Its entry is the part of the stated path that had to be cut off.
+        starts: where the lines of a list may start from.
     """
 
-    def __init__(self, split: str, stated: str, place: Path | None, claim: Claim, starts: list[Path]) -> None:
-        self.split, self.stated, self.place, self.claim, self.starts = split, stated, place, claim, starts
+    split: str
+    stated: str
+    place: Path | None
+    claim: Claim
+    starts: list[Path]
 
     @cached_property
     def folders(self) -> set[Path]:

@@ -25,6 +25,7 @@ def read(tmp_path):
     return read
 
 
+@pytest.mark.filterwarnings("ignore:.*is taken to be")
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize(
     "image", [dict(image_id=2), dict(image_id="2"), dict(image_id=12), dict(image_id=1, file_name=r"C:\x\000012.jpg")]
@@ -75,6 +76,11 @@ def test_text_is_a_name_and_a_number_an_id_unless_only_the_other_fits(read, tmp_
     write_coco(Annotations("", scenes, ["cube", "1", "2", "3"]), tmp_path / "data" / "train.json")
     (scene,) = read([ROW | dict(image_id=1, category_id=category) for category in categories])["train"]
     assert scene.labels.tolist() == labels
+
+
+def test_a_guessed_image_is_told(read):
+    with pytest.warns(UserWarning, match=r"A\.png is taken to be .*a\.jpg"):
+        assert len(read([ROW | dict(file_name="A.png")])["train"][0].boxes) == 1
 
 
 def test_rows_for_a_namesake_do_not_go_to_the_image(read):

@@ -41,6 +41,17 @@ def test_a_tiff_gives_its_pages_without_its_thumbnails(tmp_path):
     assert np.array_equal(read_image(tmp_path / "scan.tif"), pages[0])
 
 
+@pytest.mark.filterwarnings("ignore:.*EXIF")
+def test_a_tiff_that_ends_before_its_second_page_gives_the_first_and_then_an_error(tmp_path):
+    grey(50).save(tmp_path / "one.tif")
+    grey(50).save(tmp_path / "two.tif", save_all=True, append_images=[grey(200)])
+    os.truncate(tmp_path / "two.tif", (tmp_path / "one.tif").stat().st_size)
+    pages = read_pages(tmp_path / "two.tif")
+    assert next(pages).max() == read_image(tmp_path / "two.tif").max() == 50
+    with pytest.raises(MMRelError, match="damaged"):
+        next(pages)
+
+
 @pytest.mark.parametrize("kind, levels", [("MPO", [50]), ("GIF", [50, 200]), ("PNG", [50, 200])])
 def test_an_animation_has_pages_and_a_phones_jpeg_has_one(tmp_path, kind, levels):
     grey(50).save(tmp_path / "a", kind, save_all=True, append_images=[grey(200)])

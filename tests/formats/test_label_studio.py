@@ -121,6 +121,7 @@ def test_two_uploads_of_one_name_do_not_share_a_file(tmp_path):
         (task(PERSON, relation()), "task with id 7 .*region h, which does not exist"),
         (task(region("p", "", "rectangle")), "region p has the labels .., and a box needs exactly one"),
         (task(PERSON, HORSE, relation("up")), "direction 'up'"),
+        (task(annotations=[], predictions=[3]), "no image is marked as done"),
         (dict(image="a.jpg", annotation_id=1), "not as JSON-MIN"),
     ],
 )

@@ -243,6 +243,7 @@ REFUSED = {
         | {"labels/train/classes.txt": "cat\ndog", "labels/val/classes.txt": "dog\ncat"},
         "labels/test: has no list of classes",
     ),
+    "a broken file of any name": ({"export.json": "// mine\n{}"}, "export.json: cannot be read as JSON"),
     "nothing done": ({"train.json": coco("1.jpg", done=False)}, "no image is marked as done"),
 }
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mmrel.formats.matching import match_names
+from mmrel.formats.matching import Match, match_names
 
 AMBIGUOUS = "ambiguous"
 
@@ -32,14 +32,14 @@ def test_a_target_is_taken_only_if_it_alone_fits_and_no_other_name_claims_it(nam
     "name", ["CAFÉ 1.JPG", "cafe\u0301 1.jpg", "caf%C3%A9%201.jpg", "café 1.png", "/x/y/café 1.jpg"]
 )
 def test_another_spelling_or_folder_is_a_guess(name):
-    assert match_names([name], ["z/café 1.jpg"]) == [(0, True, ())]
-    assert match_names(["café 1.jpg"], ["z/café 1.jpg"]) == [(0, False, ())]
+    assert match_names([name], ["z/café 1.jpg"]) == [Match(0, is_guess=True)]
+    assert match_names(["café 1.jpg"], ["z/café 1.jpg"]) == [Match(0)]
 
 
 def test_a_targets_path_tells_its_split(tmp_path):
     paths = [tmp_path / "valid" / "images" / "1.jpg"]
-    assert match_names(["train/images/1.jpg"], ["1.jpg"], paths) == [(None, False, ())]
-    assert match_names(["valid/images/1.jpg"], ["1.jpg"], paths) == [(0, False, ())]
+    assert match_names(["train/images/1.jpg"], ["1.jpg"], paths) == [Match()]
+    assert match_names(["valid/images/1.jpg"], ["1.jpg"], paths) == [Match(0)]
 
 
 FOLDERS, FILES = st.sampled_from(["a", "A", "b", "val", "train"]), st.sampled_from(["1.jpg", "1.JPG", "1.png", "2.jpg"])
