@@ -16,7 +16,7 @@ def add_device(parser: argparse.ArgumentParser) -> None:
 
 
 def add_detector(parser: argparse.ArgumentParser, purpose: str) -> None:
-    about = f"a file, a name from mmdet's zoo, or a DETR's name or folder from Hugging Face: {purpose}"
+    about = f"a file, a name from mmdet's zoo, or hf://NAME or a folder from Hugging Face: {purpose}"
     parser.add_argument("--detector", metavar="CHECKPOINT", help=about)
     parser.add_argument("--detector-config", metavar="FILE", help="its config, if the checkpoint stores none")
 

@@ -1,5 +1,6 @@
 from mmrel.models.backbones import FoldedResNet
 from mmrel.models.detectors import RelationDetector
+from mmrel.models.hugging_face import HuggingFaceBackbone, HuggingFaceDetector
 from mmrel.models.layers import RelationAttention
 from mmrel.models.necks import AdditiveNeck, DenseRelationNeck, RelationNeck
 from mmrel.models.post_processors import LearnedNMS

@@ -8,7 +8,7 @@ from pathlib import Path
 from mmengine.config import Config
 
 from mmrel.engine.checkpoints.files import SHIPPED_MODEL, open_checkpoint
-from mmrel.engine.checkpoints.hub import DEFAULT_DETECTOR, is_detr
+from mmrel.engine.checkpoints.hub import DEFAULT_DETECTOR, scores_by_softmax
 from mmrel.engine.checkpoints.trained_model import TrainedModel, given_boxes_model, without_parts
 from mmrel.engine.checkpoints.vocabulary import match_names, spatial_predicates
 from mmrel.engine.configs import RELATION_STAGES
@@ -41,7 +41,8 @@ def open_model(
         given = given_boxes_model(trained.source, classes or trained.classes)
         return _attach(given, trained, min_score=0.0)
     detector = str(detector or DEFAULT_DETECTOR)
-    min_score = _DETR_THR if is_detr(detector) else SCORE_THR  # Only the boxes that are shown get relations.
+    # Only the boxes that are shown get relations.
+    min_score = _DETR_THR if scores_by_softmax(detector) else SCORE_THR
     return behind_detector(trained, detector, detector_config, min_score)
 
 

@@ -13,7 +13,7 @@ from mmengine.infer import BaseInferencer
 
 import mmrel
 from mmrel.compat.checkpoint_io import URL_PREFIXES, load_file, load_url
-from mmrel.engine.checkpoints.hub import is_detr, read_detr
+from mmrel.engine.checkpoints.hub import is_hub_detector, read_hub_detector
 from mmrel.engine.checkpoints.label_names import label_names
 from mmrel.engine.checkpoints.literals import dump_literals, parse_literals
 from mmrel.engine.checkpoints.trained_model import TrainedModel
@@ -41,7 +41,8 @@ def save_model(
         weights[name] = tensor.cpu().contiguous()
     content = io.BytesIO()  # Writing to a file itself, torch would hide a full disk behind an error of its own.
     if path.suffix == ".safetensors":
-        content.write(safetensors.torch.save(weights, dict(meta=json.dumps(meta))))
+        separate = {name: tensor.clone() for name, tensor in weights.items()}  # It refuses tied weights.
+        content.write(safetensors.torch.save(separate, dict(meta=json.dumps(meta))))
     else:
         torch.save(dict(meta=meta, state_dict=weights), content)
     with replacing(path, durable=True) as partial:
@@ -57,12 +58,12 @@ def open_checkpoint(source: str | Path, config: str | Path | Config | None = Non
     """Read a checkpoint without running anything in it.
 
     Args:
-        source: a file, a URL, a name from mmdet's model zoo, or a Hugging Face DETR's name or folder.
+        source: a file, a URL, a name from mmdet's model zoo, or a Hugging Face detector's name or folder.
         config: a config to use in place of the stored one. It is the caller's own, and so trusted.
     """
     source = checkpoint_path(source)
-    if is_detr(source):
-        cfg, weights, classes = read_detr(source)
+    if is_hub_detector(source):
+        cfg, weights, classes = read_hub_detector(source)
         return TrainedModel(source, _ready_to_run(cfg.model), _test_pipeline(cfg), weights, classes, [])
     has_own_config = config is not None
     if _is_zoo_name(source):

@@ -1,112 +1,116 @@
-"""Reads a DETR that transformers saved, as mmdet's own."""
+"""Reads a detector that transformers saved, in a folder or on the hub, as an mmdet config with its weights."""
 
-import re
+import copy
+from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
-import torch
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from mmdet.datasets import CocoDataset
-from mmengine.config import Config
+from mmengine.config import Config, ConfigDict
 from mmengine.runner import CheckpointLoader
 from torch import Tensor
 
-from mmrel.compat.checkpoint_io import load_safetensors
-from mmrel.engine.configs import load_config, nested_dicts
+from mmrel.compat.config_tree import nested_dicts
+from mmrel.engine.checkpoints.hub_processor import read_preprocessing
+from mmrel.engine.checkpoints.native_detr import fits_mmdet_detr, has_usual_processor, native_config, native_weights
 from mmrel.errors import MMRelError
-from mmrel.formats.reading import blaming, read_json
+from mmrel.models.hugging_face.backbone import read_backbone_settings
+from mmrel.models.hugging_face.families import FAMILIES
+from mmrel.models.hugging_face.files import CONFIG_FILE, read_settings
+from mmrel.models.hugging_face.settings import build_config, check_model_type, import_transformers, settings_from_file
+from mmrel.models.hugging_face.weights import find_ties, load_network
 
 DEFAULT_DETECTOR = "facebook/detr-resnet-50"
-_FILES = ("config.json", "model.safetensors")
 # COCO's 80 classes have ids up to 90. Some copies name the others ("hat", "shoe"), which were never annotated.
 _COCO_IDS = [i for i in range(1, 91) if i not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
-_NAMES = {
-    r"^model\.": "",
-    r"^backbone\.(conv_encoder\.)?model": "backbone",
-    r"^input_projection": "neck.convs.0.conv",
-    r"^query_position_embeddings": "query_embedding",
-    r"^decoder\.layernorm": "decoder.post_norm",
-    r"self_attn_layer_norm": "norms.0",
-    r"encoder_attn_layer_norm": "norms.1",
-    r"(^encoder.*)final_layer_norm": r"\1norms.1",
-    r"final_layer_norm": "norms.2",
-    r"self_attn\.": "self_attn.attn.",
-    r"encoder_attn\.": "cross_attn.attn.",
-    r"\.fc1\.": ".ffn.layers.0.0.",
-    r"\.fc2\.": ".ffn.layers.1.",
-    r"^class_labels_classifier": "bbox_head.fc_cls",
-    r"^bbox_predictor\.layers\.0": "bbox_head.reg_ffn.layers.0.0",
-    r"^bbox_predictor\.layers\.1": "bbox_head.reg_ffn.layers.1",
-    r"^bbox_predictor\.layers\.2": "bbox_head.fc_reg",
-}
 
 
-def is_detr(source: str) -> bool:
+class HubDetector(NamedTuple):
+    """`cfg` has the `model`, and the pipeline in `test_dataloader`."""
+
+    cfg: Config
+    weights: dict[str, Tensor]
+    classes: list[str]
+
+
+def is_hub_detector(source: str) -> bool:
     """A folder, or a name on Hugging Face."""
     return source.startswith(("hf://", "facebook/detr-")) or Path(source).expanduser().is_dir()
 
 
-def read_detr(source: str) -> tuple[Config, dict[str, Tensor], list[str]]:
-    """Its config, weights and classes."""
-    settings_file, weights_file = (_file(source, name) for name in _FILES)
-    settings, weights = read_json(settings_file), _renamed(load_safetensors(weights_file)[0])
-    with blaming(settings_file, lambda: "the file"):
-        plain = settings["model_type"] == "detr" and settings.get("position_embedding_type", "sine") == "sine"
-        if not (plain and "backbone.conv1.weight" in weights and "bbox_head.fc_cls.bias" in weights):
-            raise MMRelError(f"{source}: is not a DETR detector on timm's ResNet, as {DEFAULT_DETECTOR} is.")
-        names = {int(number): str(name) for number, name in settings["id2label"].items()}
-        cfg = _sized(load_config("_base_/detr.py"), settings, weights)
-        count = len(weights["bbox_head.fc_cls.bias"]) - 1
-        coco = count == 91 and (names.get(1), names.get(90)) == ("person", "toothbrush")
-        classes = list(CocoDataset.METAINFO["classes"]) if coco else [names[row] for row in range(count)]
-    cfg.model.bbox_head.num_classes = len(classes)
-    for name in ("bbox_head.fc_cls.weight", "bbox_head.fc_cls.bias") if coco else ():
-        weights[name] = weights[name][[*_COCO_IDS, -1]]  # The softmax loses rows that training drove to zero.
-    return cfg, weights, classes
+def scores_by_softmax(source: str) -> bool:
+    """Whether `source` is a detector from transformers whose queries choose one class, as DETR's and YOLOS's do."""
+    if not is_hub_detector(source):
+        return False
+    model_type = check_model_type(read_settings(source, CONFIG_FILE), FAMILIES, source)
+    return FAMILIES[model_type].softmax
+
+
+def read_hub_detector(source: str) -> HubDetector:
+    """The original DETR becomes mmdet's own, which starts and runs faster. Every other runs in transformers."""
+    saved = read_settings(source, CONFIG_FILE)
+    check_model_type(saved, FAMILIES, source)
+    classes, class_ids = _read_classes(saved, source)
+    if fits_mmdet_detr(saved) and (source.removeprefix("hf://") == DEFAULT_DETECTOR or has_usual_processor(source)):
+        return HubDetector(native_config(saved, len(classes), source), native_weights(source, class_ids), classes)
+    return _read_with_transformers(source, saved, classes, class_ids)
+
+
+def with_backbone_settings(model: Mapping) -> ConfigDict:
+    """`model` with each `HuggingFaceBackbone`'s settings written out, so that a checkpoint opens without the hub."""
+    result = ConfigDict(copy.deepcopy(model))
+    for part in nested_dicts(result):
+        if part.get("type") == "HuggingFaceBackbone" and part.get("pretrained") and not part.get("settings"):
+            part["settings"] = read_backbone_settings(part["pretrained"])
+    return result
 
 
 @CheckpointLoader.register_scheme(prefixes="hf://facebook/detr-", force=True)
 def _load_weights(name: str, map_location: object = None) -> dict[str, Tensor]:
     """For `init_cfg`, where `prefix="backbone."` gives a ResNet that was trained on COCO."""
-    return read_detr(name)[1]
+    saved = read_settings(name, CONFIG_FILE)
+    if not fits_mmdet_detr(saved):
+        raise MMRelError(f"{name}: does not fit mmdet's DETR and ResNet, as hf://{DEFAULT_DETECTOR} does.")
+    _, class_ids = _read_classes(saved, name)
+    return native_weights(name, class_ids)
 
 
-def _file(source: str, name: str) -> Path:
-    if (folder := Path(source).expanduser()).is_dir():
-        if not (folder / name).is_file():
-            raise MMRelError(f"{source}: is a folder without a DETR's {name}. For a trained run, name its final.pth.")
-        return folder / name
-    repository = source.removeprefix("hf://")
-    if isinstance(cached := try_to_load_from_cache(repository, name), str):  # Asking the hub first costs each start.
-        return Path(cached)
+def _read_classes(saved: Mapping, source: str) -> tuple[list[str], list[int]]:
+    """The classes' names, and the network's label for each."""
     try:
-        return Path(hf_hub_download(repository, name))
-    except Exception as error:  # Its HTTP library's errors have no common base with its own.
+        by_id = {int(label): str(name) for label, name in saved["id2label"].items()}
+        names = [by_id[label] for label in range(len(by_id))]
+    except (KeyError, ValueError, AttributeError) as error:
         raise MMRelError(
-            f"{repository}: cannot be downloaded ({type(error).__name__}). Fetch {' and '.join(_FILES)} from "
-            f"https://huggingface.co/{repository} into a folder, and pass --detector FOLDER."
+            f'{source}: its {CONFIG_FILE} needs an "id2label" that names every label from 0 up, as in {{"0": "cat"}}.'
         ) from error
+    coco_classes = list(CocoDataset.METAINFO["classes"])
+    # COCO's are known by their number and their ends, since copies spell them differently: "sofa", "tvmonitor".
+    for num_labels, class_ids in ((91, _COCO_IDS), (80, list(range(80)))):
+        if len(names) == num_labels and (names[class_ids[0]], names[class_ids[-1]]) == ("person", "toothbrush"):
+            return coco_classes, class_ids
+    return names, list(range(len(names)))
 
 
-def _renamed(theirs: dict[str, Tensor]) -> dict[str, Tensor]:
-    weights = {}
-    for name, tensor in theirs.items():
-        for pattern, replacement in _NAMES.items():
-            name = re.sub(pattern, replacement, name)
-        weights[name] = tensor
-    for name in [name for name in weights if ".q_proj." in name]:
-        parts = [weights.pop(name.replace("q_proj", f"{part}_proj")) for part in "qkv"]
-        weights[name.replace("q_proj.", "in_proj_")] = torch.cat(parts)
-    return weights
+def _read_with_transformers(source: str, saved: Mapping, classes: list[str], class_ids: list[int]) -> HubDetector:
+    settings = settings_from_file(saved, FAMILIES, source)
+    family = FAMILIES[settings["model_type"]]
+    preprocessing = read_preprocessing(source, family)
+    config = build_config(settings, FAMILIES, what=source)
+    network_class = import_transformers().MODEL_FOR_OBJECT_DETECTION_MAPPING[type(config)]
+    network = load_network(network_class, config, source)
 
-
-def _sized(cfg: Config, settings: dict, weights: dict[str, Tensor]) -> Config:
-    model = cfg.model
-    model.num_queries = model.test_cfg.max_per_img = int(settings["num_queries"])
-    model.backbone.depth = 101 if "backbone.layer3.22.conv1.weight" in weights else 50
-    if settings.get("dilation"):
-        raise MMRelError("DETR-DC5 cannot be loaded: mmdet's ResNet dilates its last stage in another way.")
-    for part in ("encoder", "decoder"):
-        model[part].num_layers = int(settings[f"{part}_layers"])
-        for layer in nested_dicts(model[part]):
-            layer.update({"num_heads": int(settings[f"{part}_attention_heads"])} if "num_heads" in layer else {})
-    return cfg
+    num_queries = settings.get("num_queries") or settings["num_detection_tokens"]  # The second is YOLOS's word.
+    backbone = settings.pop("backbone_config", {})
+    model = dict(
+        type="HuggingFaceDetector",
+        settings=settings,
+        backbone=backbone,
+        class_ids=class_ids,
+        input_size=preprocessing.input_size,
+        ties=find_ties(network),
+        data_preprocessor=preprocessing.data_preprocessor,
+        test_cfg=dict(max_per_img=family.max_per_img or num_queries),
+    )
+    cfg = Config(dict(model=model, test_dataloader=dict(dataset=dict(pipeline=preprocessing.pipeline))))
+    return HubDetector(cfg, network.state_dict(prefix="network."), classes)

@@ -6,6 +6,7 @@ import sys
 from mmengine.config import Config, ConfigDict
 
 from mmrel.datasets.flip_settings import set_flips
+from mmrel.engine.checkpoints.hub import with_backbone_settings
 from mmrel.engine.checkpoints.trained_model import TrainedModel
 from mmrel.engine.configs import (
     NO_VALIDATION,
@@ -68,6 +69,7 @@ def stage_config(run: Config, stage: str, frozen: TrainedModel | None, options: 
     cfg = with_options(cfg, own_settings)
     cfg = with_options(cfg, overruling)
     cfg = _for_one_stage(cfg, stage, stages_of(run))
+    cfg = replaced(cfg, model=with_backbone_settings(cfg.model))
     cfg = with_image_scale(cfg)
     cfg = _with_validation(cfg, stage)
     classes = None

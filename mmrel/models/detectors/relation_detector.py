@@ -228,9 +228,7 @@ class RelationDetector(BaseDetector):
             return self.source.reading(detector).describe(maps, samples, given)
 
     def _in_nms_precision(self, candidates: Detections) -> AbstractContextManager:
-        return autocast(
-            candidates.boxes.device, self.amp and getattr(self.post_processor.rescorer, "takes_16_bits", False)
-        )
+        return autocast(candidates.boxes.device, self.amp and self.post_processor.rescorer.takes_16_bits)
 
     # mmdet's three modes
 
