@@ -21,6 +21,7 @@ from mmrel.models.hugging_face.settings import build_config, check_model_type, i
 from mmrel.models.hugging_face.weights import find_ties, load_network
 
 DEFAULT_DETECTOR = "facebook/detr-resnet-50"
+_ORIGINAL_DETRS = "facebook/detr-"
 # COCO's 80 classes have ids up to 90. Some copies name the others ("hat", "shoe"), which were never annotated.
 _COCO_IDS = [i for i in range(1, 91) if i not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 
@@ -35,7 +36,7 @@ class HubDetector(NamedTuple):
 
 def is_hub_detector(source: str) -> bool:
     """A folder, or a name on Hugging Face."""
-    return source.startswith(("hf://", "facebook/detr-")) or Path(source).expanduser().is_dir()
+    return source.startswith(("hf://", _ORIGINAL_DETRS)) or Path(source).expanduser().is_dir()
 
 
 def scores_by_softmax(source: str) -> bool:
@@ -51,7 +52,8 @@ def read_hub_detector(source: str) -> HubDetector:
     saved = read_settings(source, CONFIG_FILE)
     check_model_type(saved, FAMILIES, source)
     classes, class_ids = _read_classes(saved, source)
-    if fits_mmdet_detr(saved) and (source.removeprefix("hf://") == DEFAULT_DETECTOR or has_usual_processor(source)):
+    is_original = source.removeprefix("hf://").startswith(_ORIGINAL_DETRS)  # Their processor needs no download.
+    if fits_mmdet_detr(saved) and (is_original or has_usual_processor(source)):
         return HubDetector(native_config(saved, len(classes), source), native_weights(source, class_ids), classes)
     return _read_with_transformers(source, saved, classes, class_ids)
 
@@ -65,7 +67,7 @@ def with_backbone_settings(model: Mapping) -> ConfigDict:
     return result
 
 
-@CheckpointLoader.register_scheme(prefixes="hf://facebook/detr-", force=True)
+@CheckpointLoader.register_scheme(prefixes=f"hf://{_ORIGINAL_DETRS}", force=True)
 def _load_weights(name: str, map_location: object = None) -> dict[str, Tensor]:
     """For `init_cfg`, where `prefix="backbone."` gives a ResNet that was trained on COCO."""
     saved = read_settings(name, CONFIG_FILE)

@@ -20,11 +20,11 @@ class Run(NamedTuple):
     """Consecutive lists of similar length.
 
     Attributes:
-        index: cuts those lists, at the length of the longest, out of a tensor [L, K, ...].
+        window: cuts those lists, at the length of the longest, out of a tensor [L, K, ...].
         has_padding: whether any of them is shorter than that.
     """
 
-    index: tuple[slice, slice]
+    window: tuple[slice, slice]
     has_padding: bool
 
 
@@ -49,7 +49,7 @@ class ClassLists:
             most_lists: how many lists of a length a run may have.
         """
         if exporting():
-            yield Run(index=(slice(None), slice(None)), has_padding=True)
+            yield Run(window=(slice(None), slice(None)), has_padding=True)
             return
         lengths = self.valid.sum(dim=1).tolist()
         start = 0
@@ -59,7 +59,7 @@ class ClassLists:
             is_full = end - start == most_lists(longest)
             next_is_much_shorter = not is_last and longest > max(_SHORT, 2 * lengths[end])
             if is_last or is_full or next_is_much_shorter:
-                yield Run(index=(slice(start, end), slice(longest)), has_padding=shortest < longest)
+                yield Run(window=(slice(start, end), slice(longest)), has_padding=shortest < longest)
                 start = end
 
 

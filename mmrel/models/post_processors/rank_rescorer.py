@@ -114,8 +114,8 @@ class RankRescorer(Rescorer):
         list_length = term_rows.shape[1]
         no_lists = self._classify(table[:0, None]).expand(0, list_length, -1)  # Keeps an empty result in the graph.
         logits = [no_lists]
-        for run, pairs in self._runs(candidates, lists):
-            rows = term_rows[run]
+        for window, pairs in self._runs(candidates, lists):
+            rows = term_rows[window]
             related = self.relation.mix(
                 query=_sum_rows(query_table, rows),
                 key=_sum_rows(key_table, rows),
@@ -172,17 +172,17 @@ class RankRescorer(Rescorer):
         return PairWeights(look_up, (table,))
 
     def _runs(self, candidates: Detections, lists: ClassLists) -> Iterator[tuple[tuple[slice, slice], BoxPairs]]:
-        """Lists that are related in one call: their index into [L, K], and their boxes."""
+        """Lists that are related in one call: their window into [L, K], and their boxes."""
 
         def lists_per_tile(length: int) -> int:
             return sets_per_tile(num_queries=length, num_keys=length, device=lists.rows.device)
 
         for run in lists.by_length(lists_per_tile):
-            rows = lists.rows[run.index]
+            rows = lists.rows[run.window]
             boxes = candidates.boxes[rows]
             regions = candidates.regions[rows]
-            key_mask = lists.valid[run.index] if run.has_padding else None
-            yield run.index, BoxPairs(queries=boxes, keys=boxes, key_mask=key_mask, ids=(regions, regions))
+            key_mask = lists.valid[run.window] if run.has_padding else None
+            yield run.window, BoxPairs(queries=boxes, keys=boxes, key_mask=key_mask, ids=(regions, regions))
 
     def loss(self, candidates: Detections, samples: SampleList) -> dict[str, Tensor]:
         """Binary cross-entropy on s0·s1: summed over classes, divided by K × T, and averaged over images."""
@@ -214,11 +214,11 @@ class RankRescorer(Rescorer):
         winners = [candidates.labels[:0]]
         losers = [candidates.labels[:0]]
         strengths = [candidates.scores[:0]]
-        for (run, _), (_, weights) in zip(self._runs(candidates, lists), record):
-            attention = weights.mean(dim=1) * lists.valid[run][..., None]  # [lists, K, K]
+        for (window, _), (_, weights) in zip(self._runs(candidates, lists), record):
+            attention = weights.mean(dim=1) * lists.valid[window][..., None]  # [lists, K, K]
             to_better = attention.tril(diagonal=-1)
             list_indices, worse, better = to_better.nonzero(as_tuple=True)
-            rows = lists.rows[run]
+            rows = lists.rows[window]
             winners.append(rows[list_indices, better])
             losers.append(rows[list_indices, worse])
             strengths.append(to_better[list_indices, worse, better])
