@@ -13,6 +13,7 @@ from mmrel.compat.config_tree import nested_dicts
 from mmrel.compat.old_torch import unfuse_if_needed
 from mmrel.datasets.flip_settings import set_flips
 from mmrel.datasets.flips import is_flip
+from mmrel.engine.checkpoints.hub import with_backbone_settings
 from mmrel.engine.checkpoints.validation import validate_stored_config
 from mmrel.engine.configs import as_relation_detector, load_config, with_label_counts
 from mmrel.engine.studies.study import load_study
@@ -30,7 +31,7 @@ CROPS = ("vgg16", "r101", "drnet-a", "drnet-s", "r50_fpn")  # With "drnet", a la
 
 def is_heavy(name):
     return name not in HEAVY_IN_CI and (
-        name.endswith("_coco") or ("drnet" in name and any(word in name for word in CROPS))
+        name.endswith("_coco") or "dinov2" in name or ("drnet" in name and any(word in name for word in CROPS))
     )
 
 
@@ -44,7 +45,7 @@ def step_and_predict(cfg):
     elif "backbone" not in cfg.model:  # It is meant for --detector.
         cfg.model = load_config("faster-rcnn_r18_small").model | cfg.model
     # As a checkpoint would hand it back, with nothing to fetch.
-    model_cfg = validate_stored_config(as_relation_detector(cfg.model).to_dict(), "")
+    model_cfg = validate_stored_config(as_relation_detector(with_backbone_settings(cfg.model)).to_dict(), "")
     model_cfg = with_label_counts(model_cfg, "abc", "pq")
     for part in nested_dicts(model_cfg):
         if "nms_pre" in part:

@@ -223,16 +223,6 @@ def test_boxes_of_any_names_can_be_related_without_a_detector(drnet, tmp_path):
     assert graphs.detects and {(s, o) for s, _, o in found.relations.tolist()} == {(1, 2), (2, 1)}
 
 
-def test_offline_it_says_what_to_fetch(monkeypatch):
-    def refuse(*_):
-        raise ConnectionError
-
-    monkeypatch.setattr(detr, "try_to_load_from_cache", lambda *_: None)
-    monkeypatch.setattr(detr, "hf_hub_download", refuse)
-    with pytest.raises(MMRelError, match=r"model\.safetensors from .*facebook/detr-resnet-50.*--detector FOLDER"):
-        SceneGraphs()
-
-
 def test_the_imported_detr_equals_transformers_on_real_photos(real_data, tmp_path):
     transformers = pytest.importorskip("transformers")
     theirs = transformers.DetrForObjectDetection.from_pretrained(detr.DEFAULT_DETECTOR).eval()

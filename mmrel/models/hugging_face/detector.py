@@ -121,7 +121,7 @@ class HuggingFaceDetector(BaseDetector):
         return self.add_pred_to_datasample(batch_data_samples, results)
 
     def detect(self, inputs: Tensor, shapes: Sequence[Shape]) -> MapsWithBoxes:
-        """The maps, and each image's best boxes in the pixels of `inputs`. No image depends on the rest of its batch.
+        """The maps, and each image's best boxes in the pixels of `inputs`.
 
         Args:
             shapes: of each image, without its padding.
