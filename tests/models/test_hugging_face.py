@@ -7,6 +7,8 @@ import socket
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from mmcv.transforms import Compose
 from mmdet.registry import MODELS
 from mmengine.dataset import pseudo_collate
@@ -17,7 +19,7 @@ from mmrel.engine.checkpoints.building import build_model
 from mmrel.engine.checkpoints.files import open_checkpoint
 from mmrel.errors import MMRelError
 from mmrel.formats.folder import open_folder
-from mmrel.models.hugging_face import files
+from mmrel.models.hugging_face import ResizeToMultiple, files
 from mmrel.models.hugging_face.families import FAMILIES
 from tests.helpers import ROOT, sample_of
 
@@ -150,6 +152,14 @@ def test_a_processor_that_pads_to_one_size_has_its_boxes_read_as_it_writes_them(
     inputs["pixel_values"][:, :, :80] = pixels
     (expected,) = processor.post_process_object_detection(theirs(**inputs), 0, [(240, 240)])
     assert_same_detections(ours.predict(pixels, samples)[0].pred_instances, expected, (240, 160))
+
+
+@given(height=st.integers(40, 300), width=st.integers(40, 300))
+def test_any_image_gets_the_size_that_yolos_processor_gives_it(height, width):
+    image = np.zeros((height, width, 3), dtype=np.uint8)
+    processor = transformers.YolosImageProcessor(size=dict(shortest_edge=128, longest_edge=213))
+    resized = ResizeToMultiple((213, 128), 16, "bilinear", "pillow")(dict(img=image))
+    assert resized["img_shape"] == processor(image, return_tensors="pt")["pixel_values"].shape[2:]
 
 
 @torch.no_grad()

@@ -1,6 +1,5 @@
 """The resizing of YOLOS's image processor."""
 
-import mmcv
 from mmdet.datasets.transforms import Resize
 from mmdet.registry import TRANSFORMS
 
@@ -21,7 +20,10 @@ class ResizeToMultiple:
         self.backend = backend
 
     def __call__(self, results: dict) -> dict:
-        height, width = results["img"].shape[:2]
-        fitted_sides = mmcv.rescale_size((width, height), self.scale)
-        size = tuple(max(side // self.multiple, 1) * self.multiple for side in fitted_sides)
+        # mmcv rounds where transformers cuts off, and here that pixel could cost or gain a whole patch.
+        from transformers.image_transforms import get_size_with_aspect_ratio
+
+        shape = results["img"].shape[:2]
+        fitted_height, fitted_width = get_size_with_aspect_ratio(shape, size=min(self.scale), max_size=max(self.scale))
+        size = tuple(max(side // self.multiple, 1) * self.multiple for side in (fitted_width, fitted_height))
         return Resize(scale=size, keep_ratio=False, interpolation=self.interpolation, backend=self.backend)(results)
