@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -43,9 +44,9 @@ class History:
         self._copied_at[path] = now
 
     def keep_replaced(self, key: str, old: Labels, new: Labels) -> None:
-        """Once a minute while an image only gains labels or has them adjusted, and before every removal."""
-        removes = len(new.boxes) < len(old.boxes) or len(new.triplets) < len(old.triplets)
-        if removes or time.time() - self._kept_at.get(key, 0) >= _SECONDS_BETWEEN_VERSIONS:
+        """Before every deletion or renaming, and once a minute while labels are only added or moved."""
+        loses_a_label = bool(_names_in(old) - _names_in(new))
+        if loses_a_label or time.time() - self._kept_at.get(key, 0) >= _SECONDS_BETWEEN_VERSIONS:
             self.keep(key, old)
 
     def keep(self, key: str, labels: Labels, clashed: bool = False) -> None:
@@ -67,3 +68,9 @@ class History:
 
     def _log(self, key: str) -> Path:
         return self.folder / "images" / f"{key}.jsonl"
+
+
+def _names_in(labels: Labels) -> Counter[tuple[str, ...]]:
+    names: Counter[tuple[str, ...]] = Counter((box.name,) for box in labels.boxes)
+    names.update((one.subject.name, one.predicate, one.object.name) for one in labels.statements())
+    return names

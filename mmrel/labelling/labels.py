@@ -81,7 +81,7 @@ class Triplet(BaseModel):
 
 
 class Labels(BaseModel):
-    boxes: list[Box] = Field([], max_length=MAX_BOXES)
+    boxes: list[Box] = Field(default=[], max_length=MAX_BOXES)
     triplets: list[Triplet] = []
     rejected: Rejected = Rejected()
     done: bool = False

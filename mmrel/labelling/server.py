@@ -8,8 +8,8 @@ import socket
 from pathlib import Path
 
 import platformdirs
-import waitress
 from filelock import FileLock
+from waitress.server import create_server
 
 from mmrel.errors import MMRelError
 from mmrel.labelling.app import create_app
@@ -36,7 +36,7 @@ class LabelServer:
         app = create_app(store, token, suggester)
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # It warns whenever a request has to wait.
         listener = _listen(port)
-        self._server = waitress.create_server(app, sockets=[listener], threads=_THREADS)
+        self._server = create_server(app, sockets=[listener], threads=_THREADS)
         self.url = f"http://{_HOST}:{listener.getsockname()[1]}/{token}/"
 
     def run(self) -> None:

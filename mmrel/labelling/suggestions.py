@@ -62,7 +62,7 @@ class Suggester:
     def _detect(self, image: Path) -> Scene:
         scene = next(self._graphs.result()([image])).scene
         boxes = scene.boxes.clip(0, [scene.width, scene.height] * 2).round(DECIMALS)
-        has_area = (boxes[:, 2:] > boxes[:, :2]).all(1)
+        has_area = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
         return replace(scene, boxes=boxes).keep_boxes(has_area)
 
     def _load(self, model: str | Path, choices: dict) -> None:

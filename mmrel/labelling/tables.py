@@ -40,12 +40,12 @@ class NameTable:
         self._ids = {self.name_of(row["id"]): row["id"] for row in rows}
         self.uses: Counter[str] = Counter()
 
-    def name_of(self, name_id: Any) -> str | None:
-        return self._names.get(plain_id(name_id))
+    def name_of(self, name_id: Any) -> str:
+        return self._names[plain_id(name_id)]
 
     def id_for(self, name: str, present_id: Any) -> Any:
         """`present_id` if it has this name, as several ids may. A new name gets a new row."""
-        if self.name_of(present_id) == name:
+        if self._names.get(plain_id(present_id)) == name:
             return present_id
         if name not in self._ids:
             name_id = self._ids[name] = self._fresh_ids.take()
@@ -55,13 +55,13 @@ class NameTable:
 
     def count(self, name_ids: Iterable[Any], sign: int = 1) -> None:
         for name_id, rows in Counter(name_ids).items():
-            self.uses[self._names[plain_id(name_id)]] += sign * rows
+            self.uses[self.name_of(name_id)] += sign * rows
 
     def rows(self) -> list[dict]:
         """A name that was typed in goes with its last use, or each corrected typo would stay a class of the model."""
-        return [row for row in self._rows if not row.get(_ADDED) or self.uses[self._names[plain_id(row["id"])]]]
+        return [row for row in self._rows if not row.get(_ADDED) or self.uses[self.name_of(row["id"])]]
 
     def offered(self) -> dict[str, int]:
         """The names in `rows`, each with its uses."""
-        names = (self._names[plain_id(row["id"])] for row in self.rows())
+        names = (self.name_of(row["id"]) for row in self.rows())
         return {name: self.uses[name] for name in names}

@@ -233,3 +233,20 @@ def test_a_broken_data_set_is_refused_and_not_taken_for_bare_photos(folder, tmp_
     (tmp_path / "empty").mkdir()
     with pytest.raises(MMRelError, match="holds no images"):
         LabelStore(tmp_path / "empty")
+
+
+def test_a_version_is_kept_before_each_renaming_but_not_before_each_nudge(folder):
+    store = LabelStore(folder)
+    key = key_of(store, "b.jpg")
+    for box in [("hat", HORSE), ("hat", PERSON), ("cap", PERSON)]:
+        store.save(key, store.labels_of(key), plus(Labels(done=True), [box]))
+    assert [version.labels.boxes[0].corners for version in store.versions(key)] == [PERSON, HAT]
+
+
+def test_another_name_for_a_file_and_its_permissions_stay(folder, tmp_path):
+    real = (folder / "train.json").rename(tmp_path / "shared.json")
+    real.chmod(0o660)
+    (folder / "train.json").symlink_to(real)
+    edit(LabelStore(folder), "b.jpg", [("horse", HORSE)])
+    assert (folder / "train.json").is_symlink() and real.stat().st_mode & 0o777 == 0o660
+    assert len(on_disk(tmp_path, "shared.json")["annotations"]) == 4

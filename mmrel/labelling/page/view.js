@@ -100,6 +100,8 @@ function modelStatus(leftOut) {
   if (!guesser || guesser.status) return guesser?.status ?? "";
   if (leftOut) return `${leftOut} more follow as these are settled.`;
   if (!guesser.guesses.detects && view.boxes.length < 2) return "This model relates boxes and finds none. Draw them, or start with --detector.";
+  const hasWeakerOnes = guesser.guesses.triplets.some((one) => one.score < Number($("threshold").value));
+  if (hasWeakerOnes && !view.triplets.some(isSuggested)) return "No triplet is open at this score. Press [ for weaker ones.";
   return suggestions().length ? "" : "None are open at this score.";
 }
 
