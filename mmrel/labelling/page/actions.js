@@ -1,12 +1,12 @@
 // What the keys and buttons do. A question to the picker resolves to null if it is cancelled.
 "use strict";
 
-const NUDGE = 2;  // Screen pixels, so that zooming in makes the steps finer.
+const NUDGE = 2; // Screen pixels, so that zooming in makes the steps finer.
 const recentNames = { classes: [], predicates: [] };
 
 // `table` is "classes" or "predicates". The names used last come first, so Enter alone repeats one.
 async function askName(table, prompt, corners, present = null) {
-  const known = new Set([...present ? [present] : [], ...recentNames[table], ...session.vocabulary[table]]);
+  const known = new Set([...(present ? [present] : []), ...recentNames[table], ...session.vocabulary[table]]);
   const choices = [...known].map((name) => ({ text: name, value: name }));
   const name = await picker.ask(prompt, choices, { takesNew: true, keptClear: picture.viewport.toScreen(corners) });
   if (name !== null) recentNames[table] = [...new Set([name, ...recentNames[table]])];
@@ -18,8 +18,15 @@ function askBox(prompt, other = null) {
   const origin = other ? centreOf(other.corners) : [0, 0];
   const distance = (box) => Math.hypot(...centreOf(box.corners).map((value, axis) => value - origin[axis]));
   const boxes = view.boxes.filter((box) => box.key !== other?.key).sort((a, b) => distance(a) - distance(b));
-  const choices = boxes.map((box) => ({ text: box.title, value: box, item: box, note: isSuggested(box) ? "suggested" : "" }));
-  return picker.ask(`${prompt}: click a box, or type`, choices, { keptClear: other && picture.viewport.toScreen(other.corners) });
+  const choices = boxes.map((box) => ({
+    text: box.title,
+    value: box,
+    item: box,
+    note: isSuggested(box) ? "suggested" : "",
+  }));
+  return picker.ask(`${prompt}: click a box, or type`, choices, {
+    keptClear: other && picture.viewport.toScreen(other.corners),
+  });
 }
 
 async function nameNewBox(corners, { selects }) {
@@ -38,7 +45,7 @@ function addBoxInMiddle() {
 
 // Asks for the ends that are null, and for the predicate.
 async function relate(subject, object) {
-  const shownBoxes = view.boxes;  // Suggestions may change while the picker is open.
+  const shownBoxes = view.boxes; // Suggestions may change while the picker is open.
   subject ??= await askBox("Subject");
   if (!subject) return;
   select(subject);
@@ -94,11 +101,16 @@ function accept(suggestion) {
 }
 
 function acceptAll() {
-  edit(suggestions().reduce((labels, item) => acceptSuggestion(labels, item, view.boxes), view.image.labels), null);
+  edit(
+    suggestions().reduce((labels, item) => acceptSuggestion(labels, item, view.boxes), view.image.labels),
+    null,
+  );
 }
 
 function remove(item) {
-  const labels = isTriplet(item) ? deleteTriplet(view.image.labels, item, view.boxes) : deleteBox(view.image.labels, item);
+  const labels = isTriplet(item)
+    ? deleteTriplet(view.image.labels, item, view.boxes)
+    : deleteBox(view.image.labels, item);
   if (isSuggested(item)) settle(item, labels);
   else edit(labels, null);
 }
@@ -122,7 +134,10 @@ function setDone(done) {
 
 function goToNextToDo() {
   if (nextToDo()) goTo(nextToDo());
-  else tell(view.image.done ? "All images are done. Train on them with `mmrel train --data`." : "All other images are done.");
+  else
+    tell(
+      view.image.done ? "All images are done. Train on them with `mmrel train --data`." : "All other images are done.",
+    );
 }
 
 function finishImage() {

@@ -17,7 +17,12 @@ function statementOf(triplet, boxes) {
 function withNewKeys(labels) {
   const keys = new Map(labels.boxes.map((box) => [box.key, newKey()]));
   const boxes = labels.boxes.map((box) => ({ ...box, key: keys.get(box.key) }));
-  const triplets = labels.triplets.map((one) => ({ ...one, key: newKey(), subject: keys.get(one.subject), object: keys.get(one.object) }));
+  const triplets = labels.triplets.map((one) => ({
+    ...one,
+    key: newKey(),
+    subject: keys.get(one.subject),
+    object: keys.get(one.object),
+  }));
   return { ...labels, boxes, triplets };
 }
 
@@ -43,7 +48,11 @@ function changeBox(labels, key, change) {
   const after = { ...before, ...change };
   if (isEqual(before, after)) return labels;
   const follow = (end) => (isEqual(end, shapeOf(before)) ? shapeOf(after) : end);
-  const rejectedTriplets = labels.rejected.triplets.map((one) => ({ ...one, subject: follow(one.subject), object: follow(one.object) }));
+  const rejectedTriplets = labels.rejected.triplets.map((one) => ({
+    ...one,
+    subject: follow(one.subject),
+    object: follow(one.object),
+  }));
   const changed = {
     ...labels,
     boxes: labels.boxes.map((box) => (box === before ? after : box)),
@@ -65,7 +74,11 @@ function addTriplet(labels, { key, subject, predicate, object, row }, shownBoxes
   const triplet = { key, subject, predicate, object, row };
   if (labels.triplets.some((other) => saysTheSame(other, triplet))) return labels;
   const withEnds = [subject, object].reduce((result, end) => addBox(result, boxByKey(shownBoxes, end)), labels);
-  return unreject({ ...withEnds, triplets: [...withEnds.triplets, triplet] }, "triplets", statementOf(triplet, shownBoxes));
+  return unreject(
+    { ...withEnds, triplets: [...withEnds.triplets, triplet] },
+    "triplets",
+    statementOf(triplet, shownBoxes),
+  );
 }
 
 function deleteTriplet(labels, triplet, shownBoxes) {

@@ -11,7 +11,7 @@ class Picker {
     this.question = null;
     $("picker-input").oninput = () => this.offer();
     $("picker-input").onkeydown = (event) => this.onKey(event);
-    $("picker").onmousedown = (event) => event.target !== $("picker-input") && event.preventDefault();  // Keeps the focus.
+    $("picker").onmousedown = (event) => event.target !== $("picker-input") && event.preventDefault(); // Keeps the focus.
   }
 
   get isOpen() {
@@ -28,7 +28,12 @@ class Picker {
     $("picker").classList.toggle("on-the-right", keptClear !== null && keptClear[0] < $("picker").offsetWidth + 20);
     $("picker-input").focus();
     return new Promise((resolve) => {
-      this.question = { choices: choices.map((one) => ({ ...one, folded: folded(one.text) })), takesNew, matchesWithin, resolve };
+      this.question = {
+        choices: choices.map((one) => ({ ...one, folded: folded(one.text) })),
+        takesNew,
+        matchesWithin,
+        resolve,
+      };
       this.offer();
     });
   }
@@ -69,12 +74,19 @@ class Picker {
     this.place = (place + all.length) % all.length;
     this.highlighted = all[this.place];
     const first = Math.max(0, Math.min(this.place, this.matches.length - 1) - MOST_CHOICES + 1);
-    const shown = [...this.matches.slice(first, first + MOST_CHOICES), ...this.fresh ? [this.fresh] : []];
-    fill($("picker-choices"), shown.map((one) => {
-      const onclick = (event) => event.detail <= 1 && this.close(one.value);
-      return make("li", { role: "option", "aria-selected": one === this.highlighted, onclick },
-        make("span", { class: "words" }, one.text), make("span", { class: "score" }, one.note ?? ""));
-    }));
+    const shown = [...this.matches.slice(first, first + MOST_CHOICES), ...(this.fresh ? [this.fresh] : [])];
+    fill(
+      $("picker-choices"),
+      shown.map((one) => {
+        const onclick = (event) => event.detail <= 1 && this.close(one.value);
+        return make(
+          "li",
+          { role: "option", "aria-selected": one === this.highlighted, onclick },
+          make("span", { class: "words" }, one.text),
+          make("span", { class: "score" }, one.note ?? ""),
+        );
+      }),
+    );
     light(this.highlighted?.item ?? null, false);
   }
 

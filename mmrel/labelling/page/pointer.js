@@ -1,12 +1,19 @@
 // Drawing, moving, resizing and picking with the mouse.
 "use strict";
 
-const LEAST_DRAG = 4;  // Screen pixels. Less is a click.
-const HANDLE = 4;  // Half its side.
+const LEAST_DRAG = 4; // Screen pixels. Less is a click.
+const HANDLE = 4; // Half its side.
 
 // For each handle, its cursor and the places in a box's corners that it moves.
 const HANDLES = [
-  ["nw", [0, 1]], ["n", [1]], ["ne", [2, 1]], ["e", [2]], ["se", [2, 3]], ["s", [3]], ["sw", [0, 3]], ["w", [0]],
+  ["nw", [0, 1]],
+  ["n", [1]],
+  ["ne", [2, 1]],
+  ["e", [2]],
+  ["se", [2, 3]],
+  ["s", [3]],
+  ["sw", [0, 3]],
+  ["w", [0]],
 ];
 
 let isSpaceHeld = false;
@@ -27,17 +34,23 @@ function moved(corners, by) {
   return tidied(corners.map((value, i) => value + shift[i % 2]));
 }
 
-const resized = (corners, places, by) => tidied(corners.map((value, i) => (places.includes(i) ? value + by[i % 2] : value)));
+const resized = (corners, places, by) =>
+  tidied(corners.map((value, i) => (places.includes(i) ? value + by[i % 2] : value)));
 const hasArea = ([x1, y1, x2, y2]) => x2 - x1 >= 1 && y2 - y1 >= 1;
 
 function drawHandles(corners) {
   const rect = corners && picture.viewport.toScreen(corners);
-  fill($("handles"), !rect ? [] : HANDLES.map(([direction, places]) => {
-    const point = centreOf(rect);
-    for (const place of places) point[place % 2] = rect[place];
-    const square = [point[0] - HANDLE, point[1] - HANDLE, point[0] + HANDLE, point[1] + HANDLE];
-    return Object.assign(makeRect(square, { class: `handle ${direction}` }), { places });
-  }));
+  fill(
+    $("handles"),
+    !rect
+      ? []
+      : HANDLES.map(([direction, places]) => {
+          const point = centreOf(rect);
+          for (const place of places) point[place % 2] = rect[place];
+          const square = [point[0] - HANDLE, point[1] - HANDLE, point[0] + HANDLE, point[1] + HANDLE];
+          return Object.assign(makeRect(square, { class: `handle ${direction}` }), { places });
+        }),
+  );
 }
 
 // The outline of a box that is being dragged or named.
@@ -62,7 +75,7 @@ function dragFrom(event, start) {
 
 function onPictureDown(event) {
   if (!view.isReady || isPanning(event)) return;
-  event.preventDefault();  // The picker keeps the focus.
+  event.preventDefault(); // The picker keeps the focus.
   const item = event.target.places ? selected() : shownAt(event.target);
   if (picker.isOpen) {
     if (!picker.takeItem(item) && !item) picker.close(null);
@@ -74,17 +87,20 @@ function onPictureDown(event) {
   const start = picture.viewport.pointOf(event);
   const { box, cornersAfter } = dragFrom(event, start);
   let corners = null;
-  followDrag((now) => {
-    if (!corners && Math.hypot(now.clientX - event.clientX, now.clientY - event.clientY) < LEAST_DRAG) return;
-    corners = cornersAfter(picture.viewport.pointOf(now).map((value, axis) => value - start[axis]));
-    drawGhost(corners);
-  }, (last) => {
-    drawGhost(null);
-    if (last.type === "pointercancel" || view.image.labels !== labelsAtStart) return;
-    if (!corners) clickItem(item, event.shiftKey);
-    else if (hasArea(corners) && box) edit(changeBox(labelsAtStart, box.key, { corners }), box.key);
-    else if (hasArea(corners)) nameNewBox(corners, { selects: false });
-  });
+  followDrag(
+    (now) => {
+      if (!corners && Math.hypot(now.clientX - event.clientX, now.clientY - event.clientY) < LEAST_DRAG) return;
+      corners = cornersAfter(picture.viewport.pointOf(now).map((value, axis) => value - start[axis]));
+      drawGhost(corners);
+    },
+    (last) => {
+      drawGhost(null);
+      if (last.type === "pointercancel" || view.image.labels !== labelsAtStart) return;
+      if (!corners) clickItem(item, event.shiftKey);
+      else if (hasArea(corners) && box) edit(changeBox(labelsAtStart, box.key, { corners }), box.key);
+      else if (hasArea(corners)) nameNewBox(corners, { selects: false });
+    },
+  );
 }
 
 // With Shift, a box becomes the object of the selected box, or of the selected triplet's subject.

@@ -6,11 +6,17 @@ const RETRY_MS = 2000;
 async function call(method, path, body) {
   let response;
   try {
-    response = await fetch(path, { method, headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
+    response = await fetch(path, {
+      method,
+      headers: { "Content-Type": "application/json" },
+      body: JSON.stringify(body),
+    });
   } catch {
     throw new Error(`The server does not answer. Start mmrel label again, with --port ${location.port}.`);
   }
-  const answer = await response.json().catch(() => ({ error: `The server answered ${response.status} ${response.statusText}.` }));
+  const answer = await response
+    .json()
+    .catch(() => ({ error: `The server answered ${response.status} ${response.statusText}.` }));
   if (!response.ok || answer.error) throw new Error(answer.error);
   return answer;
 }
@@ -81,7 +87,9 @@ class Session {
     let failure = "";
     while (this.unsaved.size && !failure) {
       for (const image of [...this.unsaved]) {
-        await this.save(image).catch((error) => { failure = error.message; });
+        await this.save(image).catch((error) => {
+          failure = error.message;
+        });
       }
     }
     this.isSaving = false;
@@ -96,7 +104,7 @@ class Session {
     const isEditedSince = image.labels !== sent;
     this.takeFacts(image, answer);
     if (answer.outcome !== "clash") image.base = sent;
-    if (isEditedSince) return;  // The next save carries those edits, and meets any change from elsewhere again.
+    if (isEditedSince) return; // The next save carries those edits, and meets any change from elsewhere again.
 
     this.unsaved.delete(image);
     if (answer.labels) this.adopt(image, answer.labels, answer.outcome);

@@ -3,8 +3,9 @@
 
 const OUTCOMES = {
   merged: "was also changed in another tab or server. Both changes were kept.",
-  clash: "was changed in another tab or server in a way that clashes with your edit, and that version stands. "
-    + "Undo brings yours back. Both are in its history.",
+  clash:
+    "was changed in another tab or server in a way that clashes with your edit, and that version stands. " +
+    "Undo brings yours back. Both are in its history.",
 };
 
 function onReplaced(image, outcome) {
@@ -22,12 +23,12 @@ async function start() {
   $("suggested").hidden = !folder.has_model;
   $("threshold").value = folder.threshold;
   $("threshold").oninput = draw;
-  $("threshold").onpointerup = () => $("threshold").blur();  // The arrow keys are for images again.
+  $("threshold").onpointerup = () => $("threshold").blur(); // The arrow keys are for images again.
 
   listenToCommands();
   listenToPointer();
   $("message").onclick = () => tell("");
-  window.onfocus = () => session.load(view.image).catch(() => {});  // The next save reports a server that is gone.
+  window.onfocus = () => session.load(view.image).catch(() => {}); // The next save reports a server that is gone.
   window.onbeforeunload = (event) => {
     if (session.unsaved.size) event.preventDefault();
   };

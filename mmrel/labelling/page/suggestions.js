@@ -1,7 +1,7 @@
 // The model's guesses for the current image, and which of them are still open.
 "use strict";
 
-const MOST_SUGGESTED = 300;  // Triplets at a time. The next follow as these are settled.
+const MOST_SUGGESTED = 300; // Triplets at a time. The next follow as these are settled.
 const LOADING_POLL_MS = 700;
 const NO_GUESSES = { boxes: [], triplets: [], detects: true };
 
@@ -37,7 +37,7 @@ class Guesser {
         answered = wanted;
         this.guesses = answer;
         this.report(answer.error ? `No suggestions: ${answer.error.message}` : "");
-        if (wanted.following && answer.detects) await ask(wanted.following, []).catch(() => {});  // The server keeps it.
+        if (wanted.following && answer.detects) await ask(wanted.following, []).catch(() => {}); // The server keeps it.
       }
     }
     this.isAsking = false;
@@ -53,7 +53,7 @@ class Guesser {
 // The guesses from `threshold` up that are neither labelled nor rejected, and how many triplets were `leftOut`.
 // A retrained model draws its boxes a little differently, so guesses are matched by class and overlap.
 function openSuggestions(labels, guesses, threshold) {
-  const standsFor = new Map(labels.boxes.map((box) => [box.key, box.key]));  // The shown box for each end's key.
+  const standsFor = new Map(labels.boxes.map((box) => [box.key, box.key])); // The shown box for each end's key.
   const boxes = [];
   for (const guess of guesses.boxes.filter((box) => !standsFor.has(box.key))) {
     const labelled = bestMatch(guess, labels.boxes);
@@ -91,7 +91,8 @@ function settledTriplets(labels, suggestedBoxes) {
   const settled = new Set(labels.triplets.map((one) => tripletKey(one.subject, one.predicate, one.object)));
   for (const rejected of labels.rejected.triplets) {
     for (const subject of boxesFor(rejected.subject)) {
-      for (const object of boxesFor(rejected.object)) settled.add(tripletKey(subject.key, rejected.predicate, object.key));
+      for (const object of boxesFor(rejected.object))
+        settled.add(tripletKey(subject.key, rejected.predicate, object.key));
     }
   }
   return settled;

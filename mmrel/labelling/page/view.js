@@ -2,16 +2,16 @@
 "use strict";
 
 const view = {
-  image: null,  // The one in the header.
-  isReady: false,  // Whether its labels have come.
-  boxes: [],  // Labelled and suggested, each with its `title` and `kind`.
+  image: null, // The one in the header.
+  isReady: false, // Whether its labels have come.
+  boxes: [], // Labelled and suggested, each with its `title` and `kind`.
   triplets: [],
   selectedKey: null,
 };
 const picker = new Picker();
 const picture = new Picture($("picture"), { pans: (event) => isPanning(event), afterDrawing: drawSelection });
 let session = null;
-let guesser = null;  // Without a model it stays null.
+let guesser = null; // Without a model it stays null.
 
 const isSuggested = (item) => item.kind === "suggested";
 const itemByKey = (key) => [...view.boxes, ...view.triplets].find((item) => item.key === key) ?? null;
@@ -30,7 +30,10 @@ async function goTo(image) {
   history.replaceState(null, "", `#${image.key}`);
   tell("");
   drawHeader();
-  const failure = await session.load(image).then(() => null, (error) => error);
+  const failure = await session.load(image).then(
+    () => null,
+    (error) => error,
+  );
   if (view.image !== image) return;
 
   view.isReady = Boolean(image.labels);
@@ -49,7 +52,10 @@ function neighbour(by) {
 // The next image that is not done, from the start if need be.
 function nextToDo() {
   const place = session.images.indexOf(view.image);
-  return session.images.find((image, i) => i > place && !image.done) ?? session.images.find((image, i) => i < place && !image.done);
+  return (
+    session.images.find((image, i) => i > place && !image.done) ??
+    session.images.find((image, i) => i < place && !image.done)
+  );
 }
 
 function edit(labels, selectedKey = view.selectedKey) {
@@ -99,9 +105,11 @@ function draw() {
 function modelStatus(leftOut) {
   if (!guesser || guesser.status) return guesser?.status ?? "";
   if (leftOut) return `${leftOut} more follow as these are settled.`;
-  if (!guesser.guesses.detects && view.boxes.length < 2) return "This model relates boxes and finds none. Draw them, or start with --detector.";
+  if (!guesser.guesses.detects && view.boxes.length < 2)
+    return "This model relates boxes and finds none. Draw them, or start with --detector.";
   const hasWeakerOnes = guesser.guesses.triplets.some((one) => one.score < Number($("threshold").value));
-  if (hasWeakerOnes && !view.triplets.some(isSuggested)) return "No triplet is open at this score. Press [ for weaker ones.";
+  if (hasWeakerOnes && !view.triplets.some(isSuggested))
+    return "No triplet is open at this score. Press [ for weaker ones.";
   return suggestions().length ? "" : "None are open at this score.";
 }
 
@@ -123,8 +131,9 @@ function drawSaving() {
   $("saving").textContent = failure ? "Not saved" : unsaved.size ? "Saving…" : "Saved";
   $("saving").title = file ? `in ${file.name}` : "";
   $("saving").classList.toggle("failed", Boolean(failure));
-  $("failure").textContent = failure
-    && `Not saved: ${failure} Keep this page open: it holds the edits of ${counted(unsaved.size, "image")}, and keeps trying.`;
+  $("failure").textContent =
+    failure &&
+    `Not saved: ${failure} Keep this page open: it holds the edits of ${counted(unsaved.size, "image")}, and keeps trying.`;
   $("file-note").textContent = file?.awaits_relations
     ? `${file.name} has no triplets yet, so all its images are trained on. From its first triplet on, only those marked as done are.`
     : "";
@@ -135,27 +144,40 @@ function drawLists(rejected) {
   const lists = { suggestions: suggestions(), triplets: labelled(view.triplets), boxes: labelled(view.boxes) };
   for (const [id, items] of Object.entries(lists)) {
     const list = $(id);
-    const wordsOf = (item) => (isTriplet(item) ? [titles.get(item.subject), item.predicate, titles.get(item.object)] : [item.title]);
+    const wordsOf = (item) =>
+      isTriplet(item) ? [titles.get(item.subject), item.predicate, titles.get(item.object)] : [item.title];
     const content = JSON.stringify(items.map((item) => [wordsOf(item), item.score, item.kind]));
-    if (content === list.drawnContent) items.forEach((item, i) => { list.children[i].item = item; });  // Most edits change one list.
-    else fill(list, items.map((item) => itemRow(item, wordsOf(item))));
+    if (content === list.drawnContent)
+      items.forEach((item, i) => {
+        list.children[i].item = item;
+      }); // Most edits change one list.
+    else
+      fill(
+        list,
+        items.map((item) => itemRow(item, wordsOf(item))),
+      );
     list.drawnContent = content;
     $(`${id}-count`).textContent = items.length;
   }
 
   fill($("rejected"), [
-    ...rejected.triplets.map((one) => rejectedRow("triplets", one, tripletWords(one.subject.name, one.predicate, one.object.name))),
+    ...rejected.triplets.map((one) =>
+      rejectedRow("triplets", one, tripletWords(one.subject.name, one.predicate, one.object.name)),
+    ),
     ...rejected.boxes.map((one) => rejectedRow("boxes", one, make("span", { class: "words" }, one.name))),
   ]);
   $("rejected-count").textContent = $("rejected").children.length;
 }
 
 function itemRow(item, words) {
-  return make("li", { item, class: item.kind },
+  return make(
+    "li",
+    { item, class: item.kind },
     isTriplet(item) ? tripletWords(...words) : make("span", { class: "words", colour: colourOf(item.name) }, ...words),
     make("span", { class: "score" }, isSuggested(item) ? item.score.toFixed(2) : item.crowd ? "crowd" : ""),
     isSuggested(item) ? make("button", { class: "accept", title: "Accept (A)", tabindex: -1 }, "✓") : "",
-    make("button", { class: "delete", title: isSuggested(item) ? "Reject (Del)" : "Delete (Del)", tabindex: -1 }, "✕"));
+    make("button", { class: "delete", title: isSuggested(item) ? "Reject (Del)" : "Delete (Del)", tabindex: -1 }, "✕"),
+  );
 }
 
 function rejectedRow(table, entry, words) {

@@ -1,10 +1,10 @@
 // Boxes. Each has a `key`, the `name` of its class, and `corners` as [x1, y1, x2, y2].
 "use strict";
 
-const SAME_OBJECT = 0.5;  // The IoU from which scoring takes two boxes for one object.
+const SAME_OBJECT = 0.5; // The IoU from which scoring takes two boxes for one object.
 
 const centreOf = ([x1, y1, x2, y2]) => [(x1 + x2) / 2, (y1 + y2) / 2];
-const areaOf = ([x1, y1, x2, y2]) => Math.max(x2 - x1 + 1, 0) * Math.max(y2 - y1 + 1, 0);  // As scoring counts pixels.
+const areaOf = ([x1, y1, x2, y2]) => Math.max(x2 - x1 + 1, 0) * Math.max(y2 - y1 + 1, 0); // As scoring counts pixels.
 const intersects = (a, b) => a[0] < b[2] && b[0] < a[2] && a[1] < b[3] && b[1] < a[3];
 const clamp = (value, low, high) => Math.max(low, Math.min(value, high));
 

@@ -1,7 +1,7 @@
 // The triplets as a graph, with one node for each key.
 "use strict";
 
-const LAYOUT_PUSHES = 4e6;  // Each round pushes all pairs apart, so large graphs get fewer rounds.
+const LAYOUT_PUSHES = 4e6; // Each round pushes all pairs apart, so large graphs get fewer rounds.
 const MOST_ROUNDS = 200;
 const NODE_GAP = 10;
 
@@ -15,7 +15,7 @@ class Graph {
 
   draw(boxes, triplets) {
     const ends = new Set(triplets.flatMap((one) => [one.subject, one.object]));
-    this.nodes = boxes.filter((box) => ends.delete(box.key));  // The first box of each key.
+    this.nodes = boxes.filter((box) => ends.delete(box.key)); // The first box of each key.
     this.triplets = triplets;
     this.laidOutFor = null;
     this.redraw();
@@ -34,7 +34,9 @@ class Graph {
     const placer = new TagPlacer(viewport.screen);
     placer.taken.push(...rects.values());
     const { arrows, tags } = makeArrows(this.triplets, rects, placer, true);
-    const names = nodes.map((box) => makeTag(rects.get(box.key), box.title, { item: box, class: "tag node", colour: colourOf(box.name) }));
+    const names = nodes.map((box) =>
+      makeTag(rects.get(box.key), box.title, { item: box, class: "tag node", colour: colourOf(box.name) }),
+    );
     fill(this.svg, [...arrows, ...inPaintingOrder([...tags, ...names])]);
   }
 }
@@ -43,13 +45,13 @@ class Graph {
 function layOut(nodes, triplets, size) {
   const extent = nodes.reduce((most, box) => Math.max(most, box.corners[2], box.corners[3]), 1);
   const points = nodes.map((box, i) => {
-    const [x, y] = centreOf(box.corners).map((value) => value / extent * Math.sqrt(nodes.length));
-    return [x + Math.cos(i) / 9, y + Math.sin(i) / 9];  // Two boxes may share a centre.
+    const [x, y] = centreOf(box.corners).map((value) => (value / extent) * Math.sqrt(nodes.length));
+    return [x + Math.cos(i) / 9, y + Math.sin(i) / 9]; // Two boxes may share a centre.
   });
   const pointOf = new Map(nodes.map((box, i) => [box.key, points[i]]));
   const rounds = Math.min(MOST_ROUNDS, LAYOUT_PUSHES / nodes.length ** 2);
 
-  const repulsion = (distance) => 0.02 / distance - 0.02 * distance / points.length;  // From afar it attracts.
+  const repulsion = (distance) => 0.02 / distance - (0.02 * distance) / points.length; // From afar it attracts.
   const spring = (distance) => 0.1 * (1 - distance);
   for (let round = 0; round < rounds; round++) {
     forEachPair(points.length, (i, j) => pushApart(points[i], points[j], repulsion));
@@ -86,7 +88,7 @@ function stretch(points, halfSizes, size) {
     const values = points.map((point) => point[axis]);
     const [low, high] = [Math.min(...values), Math.max(...values)];
     points.forEach((point, i) => {
-      const fromMiddle = (2 * point[axis] - low - high) / Math.max(high - low, 1.5);  // From -1 to 1.
+      const fromMiddle = (2 * point[axis] - low - high) / Math.max(high - low, 1.5); // From -1 to 1.
       point[axis] = size[axis] / 2 + fromMiddle * (size[axis] / 2 - halfSizes[i][axis]);
     });
   }
@@ -95,10 +97,11 @@ function stretch(points, halfSizes, size) {
 // Moves overlapping names apart, along the axis that needs the shorter move.
 function separate(points, halfSizes, size) {
   forEachPair(points.length, (i, j) => {
-    const overlapAlong = (axis) => halfSizes[i][axis] + halfSizes[j][axis] + NODE_GAP - Math.abs(points[i][axis] - points[j][axis]);
+    const overlapAlong = (axis) =>
+      halfSizes[i][axis] + halfSizes[j][axis] + NODE_GAP - Math.abs(points[i][axis] - points[j][axis]);
     const axis = overlapAlong(0) < overlapAlong(1) ? 0 : 1;
     if (overlapAlong(axis) <= 0) return;
-    const step = overlapAlong(axis) / 2 * (points[i][axis] < points[j][axis] ? -1 : 1);
+    const step = (overlapAlong(axis) / 2) * (points[i][axis] < points[j][axis] ? -1 : 1);
     points[i][axis] = clamp(points[i][axis] + step, halfSizes[i][axis], size[axis] - halfSizes[i][axis]);
     points[j][axis] = clamp(points[j][axis] - step, halfSizes[j][axis], size[axis] - halfSizes[j][axis]);
   });

@@ -3,12 +3,12 @@
 
 const TAG_HEIGHT = 16;
 const TAG_PADDING = 3;
-const LONGEST_TAG = 32;  // Letters. The lists have the whole name.
+const LONGEST_TAG = 32; // Letters. The lists have the whole name.
 const ARROW_HEAD = 9;
-const LANE = 6;  // Between the arrows of one pair.
+const LANE = 6; // Between the arrows of one pair.
 
 const ruler = document.createElement("canvas").getContext("2d");
-ruler.font = "600 11px system-ui, sans-serif";  // As in shared.css.
+ruler.font = "600 11px system-ui, sans-serif"; // As in shared.css.
 const tagWidths = new Map();
 
 const shortened = (text) => (text.length > LONGEST_TAG ? `${text.slice(0, LONGEST_TAG - 1)}…` : text);
@@ -68,7 +68,10 @@ function arrowBetween(from, to, lane) {
   const [start, end] = [centreOf(from), centreOf(to)];
   const length = Math.hypot(end[0] - start[0], end[1] - start[1]);
   const [dx, dy] = length > 0 ? [(end[0] - start[0]) / length, (end[1] - start[1]) / length] : [1, 0];
-  const point = (along, aside = 0) => [start[0] + dx * along - dy * (aside + lane), start[1] + dy * along + dx * (aside + lane)];
+  const point = (along, aside = 0) => [
+    start[0] + dx * along - dy * (aside + lane),
+    start[1] + dy * along + dx * (aside + lane),
+  ];
 
   let [tail, tip] = [reachInside(from, [dx, dy]), length - reachInside(to, [dx, dy])];
   if (tip - tail < ARROW_HEAD) [tail, tip] = [0, Math.max(length, 2 * ARROW_HEAD)];
@@ -79,7 +82,9 @@ function arrowBetween(from, to, lane) {
 
 // On the arrow, or else beside it, and never on its head, which tells the direction.
 function placesForPredicate(at, text) {
-  const head = at(1).concat(at(1)).map((value, i) => value + (i < 2 ? -ARROW_HEAD : ARROW_HEAD));
+  const head = at(1)
+    .concat(at(1))
+    .map((value, i) => value + (i < 2 ? -ARROW_HEAD : ARROW_HEAD));
   const onShaft = [0.5, 0.35, 0.65, 0.2].map((share) => at(share));
   const beside = [1, -1, 2, -2].map((steps) => at(0.5, steps * (TAG_HEIGHT + LANE)));
   const places = [...onShaft, ...beside].map((point) => tagAround(point, text));
@@ -98,16 +103,26 @@ function makeArrows(triplets, rects, placer, withWords) {
     const pair = `${triplet.subject}\n${triplet.object}`;
     const earlier = arrowsOfPair.get(pair) ?? 0;
     arrowsOfPair.set(pair, earlier + 1);
-    const span = [Math.min(from[0], to[0]), Math.min(from[1], to[1]), Math.max(from[2], to[2]), Math.max(from[3], to[3])];
+    const span = [
+      Math.min(from[0], to[0]),
+      Math.min(from[1], to[1]),
+      Math.max(from[2], to[2]),
+      Math.max(from[3], to[3]),
+    ];
     if (!intersects(span, [0, 0, ...placer.screen])) continue;
 
     const { shaft, head, at } = arrowBetween(from, to, LANE * (earlier + 0.5));
     const [cx, cy] = at(0.5);
-    arrows.push(make("g", { item: triplet, class: `edge ${triplet.kind}` },
-      make("path", { d: shaft + head, class: "halo" }),
-      make("path", { d: shaft, class: "shaft" }),
-      make("path", { d: head }),
-      make("circle", { cx, cy, r: 3 })));
+    arrows.push(
+      make(
+        "g",
+        { item: triplet, class: `edge ${triplet.kind}` },
+        make("path", { d: shaft + head, class: "halo" }),
+        make("path", { d: shaft, class: "shaft" }),
+        make("path", { d: head }),
+        make("circle", { cx, cy, r: 3 }),
+      ),
+    );
     const text = triplet.sign ? `${triplet.sign} ${triplet.predicate}` : triplet.predicate;
     const bothWays = [triplet.subject, triplet.object].sort().join("\n");
     if (!crowdedOfPair.has(bothWays)) crowdedOfPair.set(bothWays, []);
@@ -118,4 +133,5 @@ function makeArrows(triplets, rects, placer, withWords) {
 }
 
 // Crowded tags come last, so that they lie on top when they show.
-const inPaintingOrder = (tags) => tags.sort((a, b) => a.classList.contains("crowded") - b.classList.contains("crowded"));
+const inPaintingOrder = (tags) =>
+  tags.sort((a, b) => a.classList.contains("crowded") - b.classList.contains("crowded"));

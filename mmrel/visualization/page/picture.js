@@ -1,10 +1,10 @@
 // An image with its boxes and triplets.
 "use strict";
 
-const MOST_WITH_WORDS = 12;  // With more triplets in view, their predicates would hide the photo.
-const TAGGED_SHARE = 0.15;  // Of the image on the screen, at most this much goes under names.
-const SMALL_AREA = 80 * 80;  // Screen pixels. A name would hide much of such a box.
-const MOST_DRAWN_AT_ONCE = 150;  // Boxes and triplets. More take longer than a frame to draw.
+const MOST_WITH_WORDS = 12; // With more triplets in view, their predicates would hide the photo.
+const TAGGED_SHARE = 0.15; // Of the image on the screen, at most this much goes under names.
+const SMALL_AREA = 80 * 80; // Screen pixels. A name would hide much of such a box.
+const MOST_DRAWN_AT_ONCE = 150; // Boxes and triplets. More take longer than a frame to draw.
 const REST_MS = 120;
 
 class Picture {
@@ -31,7 +31,8 @@ class Picture {
   draw(boxes, triplets) {
     this.boxes = boxes;
     this.triplets = triplets;
-    if (this.isHeavy) this.redrawAfter(0);  // Edits that come faster than it draws are drawn together.
+    if (this.isHeavy)
+      this.redrawAfter(0); // Edits that come faster than it draws are drawn together.
     else this.redraw();
   }
 
@@ -49,7 +50,10 @@ class Picture {
     if (!this.isHeavy || !this.drawnAt) return this.redraw();
     const [now, then] = [this.placePhoto(), this.drawnAt];
     const scale = (now[2] - now[0]) / (then[2] - then[0]);
-    this.marks.setAttribute("transform", `translate(${now[0]} ${now[1]}) scale(${scale}) translate(${-then[0]} ${-then[1]})`);
+    this.marks.setAttribute(
+      "transform",
+      `translate(${now[0]} ${now[1]}) scale(${scale}) translate(${-then[0]} ${-then[1]})`,
+    );
     this.redrawAfter(REST_MS);
   }
 
@@ -57,7 +61,8 @@ class Picture {
   placePhoto() {
     const [x, y, right, bottom] = this.viewport.toScreen([0, 0, ...this.viewport.size]);
     for (const element of [this.paper, ...this.photo.children]) {
-      for (const [name, value] of Object.entries({ x, y, width: right - x, height: bottom - y })) element.setAttribute(name, value);
+      for (const [name, value] of Object.entries({ x, y, width: right - x, height: bottom - y }))
+        element.setAttribute(name, value);
     }
     return [x, y, right, bottom];
   }
@@ -71,16 +76,27 @@ class Picture {
     const placed = this.boxes.map((box) => ({ box, rect: viewport.toScreen(box.corners) }));
     const rects = new Map(placed.toReversed().map(({ box, rect }) => [box.key, rect]));
     const inView = placed.filter(({ rect }) => intersects(rect, [0, 0, ...viewport.screen]));
-    inView.sort((a, b) => areaOf(b.rect) - areaOf(a.rect));  // Small boxes lie on top, where they can be reached.
-    const outlines = inView.map(({ box, rect }) => make("g",
-      { item: box, class: `box ${box.kind}`, colour: colourOf(box.name) }, makeRect(rect, { class: "halo" }), makeRect(rect)));
+    inView.sort((a, b) => areaOf(b.rect) - areaOf(a.rect)); // Small boxes lie on top, where they can be reached.
+    const outlines = inView.map(({ box, rect }) =>
+      make(
+        "g",
+        { item: box, class: `box ${box.kind}`, colour: colourOf(box.name) },
+        makeRect(rect, { class: "halo" }),
+        makeRect(rect),
+      ),
+    );
 
     const placer = new TagPlacer(viewport.screen);
     const smallRects = inView.map(({ rect }) => rect).filter((rect) => areaOf(rect) < SMALL_AREA);
     const room = TAGGED_SHARE * Math.min(areaOf(this.drawnAt), areaOf([0, 0, ...viewport.screen]));
-    const names = makeNames(inView.filter(({ box, rect }) => rects.get(box.key) === rect), smallRects, room, placer);
+    const names = makeNames(
+      inView.filter(({ box, rect }) => rects.get(box.key) === rect),
+      smallRects,
+      room,
+      placer,
+    );
 
-    placer.taken.push(...smallRects);  // A predicate is also in the list, so it gives way.
+    placer.taken.push(...smallRects); // A predicate is also in the list, so it gives way.
     const keysInView = new Set(inView.map(({ box }) => box.key));
     const near = this.triplets.filter((one) => keysInView.has(one.subject) || keysInView.has(one.object));
     const { arrows, tags } = makeArrows(this.triplets, rects, placer, near.length <= MOST_WITH_WORDS);
@@ -102,7 +118,12 @@ function makeNames(placedBoxes, smallRects, room, placer) {
     const isWanted = allFit || (clear.length > 0 && roomLeft > 0);
     if (isWanted) roomLeft -= areaOfName(box);
     const choices = isWanted && !allFit ? clear : [...clear, ...places];
-    return placer.place(choices, box.title, { item: box, class: `name ${box.kind}`, colour: colourOf(box.name) }, isWanted);
+    return placer.place(
+      choices,
+      box.title,
+      { item: box, class: `name ${box.kind}`, colour: colourOf(box.name) },
+      isWanted,
+    );
   });
 }
 

@@ -3,7 +3,7 @@
 
 const data = JSON.parse($("data").textContent);
 const isTest = Boolean(data.metrics);
-const SIGNS = { miss: "?", hit: "✓", false: "✗" };  // In the order in which they are listed.
+const SIGNS = { miss: "?", hit: "✓", false: "✗" }; // In the order in which they are listed.
 
 // Calls `visit(kind, row, source)` for each triplet of an image at `threshold`. A row is subject, predicate, object
 // and score, and its ends index `source.boxes`. After a test, an annotation's score is that of its hit, or -1.
@@ -33,9 +33,10 @@ function summaryOf(image, filter) {
   forEachTriplet(image, filter.threshold, (kind, row, source) => {
     if (passes(filter, kind, row, source)) counts[kind]++;
   });
-  const hasAny = Object.values(counts).some(Boolean)
-    || image.boxes.some((row) => standsAlone(filter, row, false))
-    || Boolean(image.truth?.boxes.some((row) => standsAlone(filter, row, true)));
+  const hasAny =
+    Object.values(counts).some(Boolean) ||
+    image.boxes.some((row) => standsAlone(filter, row, false)) ||
+    Boolean(image.truth?.boxes.some((row) => standsAlone(filter, row, true)));
   return { ...counts, hasAny };
 }
 
@@ -52,7 +53,13 @@ function predicateCounts(threshold) {
 }
 
 function boxesFrom(rows, kind) {
-  return rows.map((row, i) => ({ key: `${kind}${i}`, name: data.classes[row[4]], corners: row.slice(0, 4), kind, row }));
+  return rows.map((row, i) => ({
+    key: `${kind}${i}`,
+    name: data.classes[row[4]],
+    corners: row.slice(0, 4),
+    kind,
+    row,
+  }));
 }
 
 // A predicted box that shows an annotated object takes its key and title, so the two are one node and light together.
@@ -68,8 +75,12 @@ function objectsOf(image) {
   }
 
   const unmatched = predicted.filter((box) => box.key.startsWith("predicted"));
-  const titles = new Map(titled([...annotated, ...unmatched]).map((box) => (
-    [box.key, box.mistakenFor ? `${box.title} (as ${box.mistakenFor})` : box.title])));
+  const titles = new Map(
+    titled([...annotated, ...unmatched]).map((box) => [
+      box.key,
+      box.mistakenFor ? `${box.title} (as ${box.mistakenFor})` : box.title,
+    ]),
+  );
   for (const box of [...annotated, ...predicted]) box.title = titles.get(box.key);
   return { annotated, predicted };
 }
@@ -85,17 +96,23 @@ function sceneOf(image, filter) {
     const [subject, object] = [boxes[row[0]], boxes[row[2]]];
     ends.add(subject).add(object);
     triplets.push({
-      key: `triplet${triplets.length}`, subject: subject.key, predicate: data.predicates[row[1]], object: object.key,
-      score: kind === "miss" ? null : row[3], kind, sign: SIGNS[kind],
+      key: `triplet${triplets.length}`,
+      subject: subject.key,
+      predicate: data.predicates[row[1]],
+      object: object.key,
+      score: kind === "miss" ? null : row[3],
+      kind,
+      sign: SIGNS[kind],
     });
   });
   const order = Object.keys(SIGNS);
   triplets.sort((a, b) => order.indexOf(a.kind) - order.indexOf(b.kind) || b.score - a.score);
 
   const endKeys = new Set([...ends].map((box) => box.key));
-  const isShown = (box) => ends.has(box)
-    || standsAlone(filter, box.row, box.kind === "annotated")
-    || (endKeys.has(box.key) && box.row[5] >= filter.threshold);
+  const isShown = (box) =>
+    ends.has(box) ||
+    standsAlone(filter, box.row, box.kind === "annotated") ||
+    (endKeys.has(box.key) && box.row[5] >= filter.threshold);
   const boxes = [...predicted, ...annotated].filter(isShown);
   if (!image.given) return { triplets, boxes };
   const onePerKey = new Map(boxes.map((box) => [box.key, { ...box, kind: "given" }]));

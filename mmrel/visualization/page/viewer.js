@@ -5,8 +5,8 @@ const MOST_TRIPLETS = 500;
 
 const picture = new Picture($("picture"));
 const graph = new Graph($("graph"));
-let current = null;  // An index into data.images.
-let listed = [];  // The indices that the filter leaves, in the chosen order.
+let current = null; // An index into data.images.
+let listed = []; // The indices that the filter leaves, in the chosen order.
 
 const percent = (share) => (100 * share).toFixed(1);
 const tableRow = (values, attributes = {}) => make("tr", attributes, ...values.map((value) => make("td", {}, value)));
@@ -33,18 +33,31 @@ function showPredicates() {
   const counts = predicateCounts(currentFilter().threshold);
   offerNames($("predicate-filter"), counts.keys(), data.predicates);
 
-  const rows = [...counts].map(([predicate, count]) => ({ predicate, count, recall: count.hit / (count.hit + count.miss) }));
-  const rank = ({ recall }) => (Number.isNaN(recall) ? 2 : recall);  // Those that are never annotated come last.
+  const rows = [...counts].map(([predicate, count]) => ({
+    predicate,
+    count,
+    recall: count.hit / (count.hit + count.miss),
+  }));
+  const rank = ({ recall }) => (Number.isNaN(recall) ? 2 : recall); // Those that are never annotated come last.
   rows.sort((a, b) => rank(a) - rank(b) || b.count.miss - a.count.miss || b.count.false - a.count.false);
   const chosen = currentFilter().predicate;
-  fill($("recall").tBodies[0], rows.map(({ predicate, count, recall }) => {
-    const onclick = () => {
-      $("predicate-filter").value = predicate === chosen ? "" : predicate;
-      applyFilter();
-    };
-    const cells = [data.predicates[predicate], count.hit, count.miss, count.false, Number.isNaN(recall) ? "" : percent(recall)];
-    return tableRow(cells, { onclick, class: predicate === chosen ? "chosen" : "" });
-  }));
+  fill(
+    $("recall").tBodies[0],
+    rows.map(({ predicate, count, recall }) => {
+      const onclick = () => {
+        $("predicate-filter").value = predicate === chosen ? "" : predicate;
+        applyFilter();
+      };
+      const cells = [
+        data.predicates[predicate],
+        count.hit,
+        count.miss,
+        count.false,
+        Number.isNaN(recall) ? "" : percent(recall),
+      ];
+      return tableRow(cells, { onclick, class: predicate === chosen ? "chosen" : "" });
+    }),
+  );
 }
 
 function applyFilter({ fromStart = false } = {}) {
@@ -56,11 +69,14 @@ function applyFilter({ fromStart = false } = {}) {
   listed = [...summaries.keys()].filter((index) => !isNarrowed || summaries[index].hasAny);
   if (sortedBy) listed.sort((a, b) => summaries[b][sortedBy] - summaries[a][sortedBy]);
 
-  fill($("image"), listed.map((index) => {
-    const counts = isTest ? `${SIGNS.miss}${summaries[index].miss} ${SIGNS.false}${summaries[index].false} · ` : "";
-    return new Option(counts + data.images[index].name, index);
-  }));
-  show(listed.includes(current) && !fromStart ? current : listed[0] ?? null);
+  fill(
+    $("image"),
+    listed.map((index) => {
+      const counts = isTest ? `${SIGNS.miss}${summaries[index].miss} ${SIGNS.false}${summaries[index].false} · ` : "";
+      return new Option(counts + data.images[index].name, index);
+    }),
+  );
+  show(listed.includes(current) && !fromStart ? current : (listed[0] ?? null));
 }
 
 function show(index) {
@@ -79,7 +95,10 @@ function show(index) {
   const titles = new Map(scene.boxes.map((box) => [box.key, box.title]));
   picture.draw(scene.boxes, triplets);
   graph.draw(scene.boxes, triplets);
-  fill($("triplets"), triplets.map((one) => listItem(one, titles)));
+  fill(
+    $("triplets"),
+    triplets.map((one) => listItem(one, titles)),
+  );
   $("status").textContent = statusText(image, scene.triplets.length - triplets.length);
   light(null);
 }
@@ -91,10 +110,13 @@ function statusText(image, leftOut) {
 }
 
 function listItem(triplet, titles) {
-  return make("li", { item: triplet, tabindex: 0 },
+  return make(
+    "li",
+    { item: triplet, tabindex: 0 },
     tripletWords(titles.get(triplet.subject), triplet.predicate, titles.get(triplet.object)),
     make("span", { class: "score" }, triplet.score?.toFixed(2) ?? ""),
-    isTest ? make("b", { class: `outcome ${triplet.kind}` }, `${triplet.sign} ${triplet.kind}`) : "");
+    isTest ? make("b", { class: `outcome ${triplet.kind}` }, `${triplet.sign} ${triplet.kind}`) : "",
+  );
 }
 
 function step(by) {
@@ -127,12 +149,16 @@ function start() {
   document.body.classList.toggle("test", isTest);
   $("box-legend").hidden = Boolean(data.images[0]?.given);
   $("threshold").value = firstThreshold();
-  const boxRows = data.images.flatMap((image) => [...image.boxes, ...image.truth?.boxes ?? []]);
+  const boxRows = data.images.flatMap((image) => [...image.boxes, ...(image.truth?.boxes ?? [])]);
   offerNames($("class-filter"), new Set(boxRows.map((row) => row[4])), data.classes);
-  fill($("metrics"), Object.entries(data.metrics ?? {}).map(([name, value]) => tableRow([name, value > 1 ? value : percent(value)])));
+  fill(
+    $("metrics"),
+    Object.entries(data.metrics ?? {}).map(([name, value]) => tableRow([name, value > 1 ? value : percent(value)])),
+  );
 
   $("threshold").oninput = () => show(current);
-  for (const id of ["threshold", "class-filter", "predicate-filter", "outcome-filter"]) $(id).onchange = () => applyFilter();
+  for (const id of ["threshold", "class-filter", "predicate-filter", "outcome-filter"])
+    $(id).onchange = () => applyFilter();
   $("order").onchange = () => applyFilter({ fromStart: true });
   $("image").onchange = () => show(Number($("image").value));
   $("previous").onclick = () => step(-1);

@@ -2,7 +2,7 @@
 "use strict";
 
 const MOST_ZOOM = 40;
-const VIEW_MARGIN = 20;  // Room for the names of boxes at the top, and for handles at the edges.
+const VIEW_MARGIN = 20; // Room for the names of boxes at the top, and for handles at the edges.
 
 class Viewport {
   // `redraw` is called after every change. A drag pans if `pans` says so of its first event.
@@ -48,18 +48,24 @@ class Viewport {
   // All of a content of [width, height].
   showAll(size = this.size) {
     this.size = size;
-    this.moveTo(size.map((length) => length / 2), 1);
+    this.moveTo(
+      size.map((length) => length / 2),
+      1,
+    );
   }
 
   // The content's point `fixed` stays where it is on the screen.
   zoomBy(factor, fixed = this.centre) {
     const zoom = clamp(this.zoom * factor, 1, MOST_ZOOM);
-    this.moveTo(fixed.map((value, axis) => value + (this.centre[axis] - value) * this.zoom / zoom), zoom);
+    this.moveTo(
+      fixed.map((value, axis) => value + ((this.centre[axis] - value) * this.zoom) / zoom),
+      zoom,
+    );
   }
 
   zoomTo(corners) {
     const extent = [corners[2] - corners[0], corners[3] - corners[1]];
-    const factors = extent.map((length, axis) => 0.6 * this.screen[axis] / (Math.max(length, 1) * this.scale));
+    const factors = extent.map((length, axis) => (0.6 * this.screen[axis]) / (Math.max(length, 1) * this.scale));
     this.moveTo(centreOf(corners), clamp(this.zoom * Math.min(...factors), 1, MOST_ZOOM));
   }
 
@@ -86,7 +92,7 @@ class Viewport {
   onWheel(event) {
     event.preventDefault();
     const pixels = event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? event.deltaY : 30 * event.deltaY;
-    const perPixel = event.ctrlKey ? 0.01 : 0.002;  // A pinch comes as small steps with ctrlKey.
+    const perPixel = event.ctrlKey ? 0.01 : 0.002; // A pinch comes as small steps with ctrlKey.
     this.zoomBy(Math.exp(-clamp(pixels * perPixel, -0.5, 0.5)), this.pointOf(event));
   }
 
@@ -106,9 +112,13 @@ function followDrag(onMove, onEnd = () => {}) {
   const options = { signal: ended.signal };
   window.addEventListener("pointermove", onMove, options);
   for (const type of ["pointerup", "pointercancel"]) {
-    window.addEventListener(type, (event) => {
-      ended.abort();
-      onEnd(event);
-    }, options);
+    window.addEventListener(
+      type,
+      (event) => {
+        ended.abort();
+        onEnd(event);
+      },
+      options,
+    );
   }
 }
