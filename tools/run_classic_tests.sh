@@ -9,7 +9,8 @@ if [ ! -x "$classic/bin/pytest" ]; then
         python=3.10 'mmcv=2.1.0=cpu*' mmdet=3.3.0 torchvision pip
     "$classic/bin/python" -m pip install --quiet --no-deps --editable .
     "$classic/bin/python" -m pip install --quiet "numpy<2" "setuptools>=77,<81" "pillow>=11.3" \
-        faster-coco-eval h5py huggingface_hub networkx safetensors build hypothesis psutil pytest pytest-xdist
+        faster-coco-eval flask h5py huggingface_hub networkx pillow-heif platformdirs pydantic safetensors waitress \
+        build hypothesis psutil pytest pytest-xdist
 fi
 
 # What the pip stack computes, for the classic one to be compared with.

@@ -55,3 +55,13 @@ def test_released_learned_nms_on_candidates_keeps_what_it_did():
         boxes, torch.linspace(0.9, 0.2, 8), GIVEN["labels"].repeat(2)
     )
     assert_same(dict(zip(("bboxes", "scores", "labels"), kept)), ON_CANDIDATES)
+
+
+def test_a_stored_option_that_is_gone_does_not_stop_a_checkpoint(tmp_path):
+    checkpoint = torch.load(FOLDER / "relation-rcnn-paper.pth", weights_only=True)
+    plain, local = "'type': 'RelationNeck',", "'geometry': {'type': 'SinusoidalGeometry', 'local': True},"
+    assert plain in checkpoint["meta"]["cfg"]
+    checkpoint["meta"]["cfg"] = checkpoint["meta"]["cfg"].replace(plain, plain + local)
+    torch.save(checkpoint, tmp_path / "local.pth")
+    model = SceneGraphInferencer(weights=tmp_path / "local.pth", device="cpu").model
+    assert_predicts(inference_detector(model, PHOTO), EXPECTED["relation-rcnn-paper"]["detected"])

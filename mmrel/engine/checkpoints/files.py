@@ -13,6 +13,7 @@ from mmengine.infer import BaseInferencer
 
 import mmrel
 from mmrel.compat.checkpoint_io import URL_PREFIXES, load_file, load_url
+from mmrel.compat.config_tree import nested_dicts
 from mmrel.engine.checkpoints.hub import is_hub_detector, read_hub_detector
 from mmrel.engine.checkpoints.label_names import label_names
 from mmrel.engine.checkpoints.literals import dump_literals, parse_literals
@@ -105,9 +106,13 @@ def _ready_to_run(model: Mapping) -> ConfigDict:
 def stored_config(meta: Mapping) -> ConfigDict:
     """Empty if the checkpoint has none that can be read without running it. Validate what you build from it."""
     try:
-        return ConfigDict(parse_literals(meta.get("cfg", "")))
+        cfg = ConfigDict(parse_literals(meta.get("cfg", "")))
     except ValueError:
         return ConfigDict()
+    for part in nested_dicts(cfg):
+        if part.get("type") == "SinusoidalGeometry":
+            part.pop("local", None)  # mmrel 0.1 had this option, which only chose the starting weights.
+    return cfg
 
 
 def _read(source: str) -> tuple[dict, dict[str, torch.Tensor]]:

@@ -29,11 +29,10 @@ def check_weights(model: nn.Module, weights: dict, prefix: str, parts: Sequence[
     may_be_missing = tuple(f"{name}." for name in _absent_necks(model, weights, prefix))
     for name, own in model.named_parameters():
         found = weights.get(prefix + name)
-        is_missing = found is None and not name.startswith(may_be_missing)
-        if is_missing:
-            raise _misfit(f"{name} is missing")
-        has_other_shape = found is not None and found.shape != own.shape
-        if has_other_shape:
+        if found is None:
+            if not name.startswith(may_be_missing):
+                raise _misfit(f"{name} is missing")
+        elif found.shape != own.shape:
             raise _misfit(f"{name} is {list(found.shape)} and not {list(own.shape)}")
 
     must_be_used = tuple(prefix + start for start in (*_NECK_PREFIXES, *(f"{part}." for part in parts)))

@@ -21,7 +21,7 @@ _DENSE_HEAD_CALLS = ("loss", "predict", "loss_and_predict")
 
 
 @contextmanager
-def in_mixed_precision(detector: nn.Module) -> Iterator[Any]:
+def in_mixed_precision(detector: Any) -> Iterator[Any]:
     """The detector to call inside the block.
 
     Of a DETR, or a detector with heads of unknown make, only the backbone computes in 16 bits. A detector may name

@@ -106,10 +106,10 @@ class RelationDetector(BaseDetector):
     def _adopt(self, base: BaseDetector) -> None:
         """Both modules now have one set of children and weights, so a change to either is a change to both."""
         self._modules, self._parameters, self._buffers = base._modules, base._parameters, base._buffers
-        vars(self)["base"] = base  # As a child, it would list every weight a second time.
+        self.__dict__["base"] = base  # As a child, it would list every weight a second time.
 
     def __getattr__(self, name: str) -> Any:
-        if "base" not in vars(self) or name.startswith("__"):
+        if "base" not in self.__dict__ or name.startswith("__"):
             return super().__getattr__(name)
         return getattr(self.base, name)
 

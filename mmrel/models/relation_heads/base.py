@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from mmengine.model import BaseModule
@@ -151,7 +151,8 @@ class BaseRelationHead(BaseModule):
             self._probabilities(chunk, labels_known, known_related=num_asked is not None)
             for chunk in pairs.chunks(self.chunk_size)
         ]
-        probs = _Probabilities(*(None if column[0] is None else torch.cat(column) for column in zip(*chunks)))
+        columns: list[Any] = [None if column[0] is None else torch.cat(column) for column in zip(*chunks)]
+        probs = _Probabilities(*columns)
 
         before = after = pairs.detections
         if self.relabel and probs.subjects is not None and probs.objects is not None:

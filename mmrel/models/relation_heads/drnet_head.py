@@ -67,8 +67,9 @@ class DRNetHead(BaseRelationHead):
         )
         if not any(cues.values()):
             raise MMRelError(f"DRNetHead needs at least one of {', '.join(cues)}.")
-        self.cues: Any = nn.ModuleDict({name: MODELS.build(cfg) for name, cfg in cues.items() if cfg})
-        cue_channels = sum(cue.out_channels for cue in self.cues.values())
+        built_cues = {name: MODELS.build(cfg) for name, cfg in cues.items() if cfg}
+        self.cues: Any = nn.ModuleDict(built_cues)
+        cue_channels = sum(cue.out_channels for cue in built_cues.values())
         self.compress = nn.Sequential()
         for in_channels, out_channels in pairwise([cue_channels, *channels]):
             self.compress.extend([nn.Linear(in_channels, out_channels), nn.ReLU(inplace=True), nn.Dropout(dropout)])
