@@ -1,5 +1,6 @@
 import os
 import re
+import signal
 import subprocess
 import sys
 import threading
@@ -45,6 +46,8 @@ def command(tmp_path):
     def start(folder, port=0, python_options=(), **popen_options):
         arguments = [sys.executable, *python_options, "-m", "mmrel", "label", folder, f"--port={port}", "--no-browser"]
         environment = os.environ | dict(XDG_STATE_HOME=str(tmp_path / "state"))
+        # A shell's background job ignores Ctrl-C, and its children would too.
+        popen_options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
         process = subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True, env=environment, **popen_options)
         processes.append(process)
         return process, next(found[0] for line in process.stdout if (found := re.search(r"http://\S+", line)))

@@ -55,7 +55,7 @@ def test_an_installed_mmrel_trains_outside_the_checkout(scenes, tmp_path, source
     if source == "wheel":
         boxes = "--boxes", scenes / "val.json"  # This needs the shipped model and the report's page.
         run(python.with_name("mmrel"), "predict", scenes / "images/val_0000.png", *boxes, "--out", "seen", cwd=tmp_path)
-        assert "function drawGraph" in (tmp_path / "seen" / "index.html").read_text(encoding="utf-8")
+        assert "class Graph {" in (tmp_path / "seen" / "index.html").read_text(encoding="utf-8")
         mmdet_first = (
             "from mmdet.apis import init_detector; init_detector('mine.py', device='cpu'); import mmrel; print(mmrel)"
         )
