@@ -16,7 +16,7 @@ model = dict(
     ),
 )
 train_dataloader = dict(
-    batch_size=16, batch_sampler=None, sampler=dict(type="FixedEpochSampler", length=1600, or_all=True)
+    batch_size=16, batch_sampler=None, sampler=dict(type="FixedEpochSampler", length=1600, or_all=True, at_least=160)
 )
 auto_scale_lr = dict(base_batch_size=16)
 val_dataloader = test_dataloader = dict(batch_size=8)  # Without pixels, an image costs less than the calls for it.

@@ -15,12 +15,13 @@ class FixedEpochSampler(DefaultSampler):
 
     Args:
         or_all: a data set with more images than that is drawn whole.
+        at_least: a small data set is repeated at most four times an epoch, but always up to this many images.
     """
 
-    def __init__(self, length: int, or_all: bool = False, **default: Any) -> None:
+    def __init__(self, length: int, or_all: bool = False, at_least: int = 0, **default: Any) -> None:
         super().__init__(**default)
         num_images = len(self.dataset)
-        length = min(length, _MAX_REPEATS * num_images)
+        length = min(length, max(_MAX_REPEATS * num_images, at_least))
         if or_all:
             length = max(length, num_images)
         self.num_samples = math.ceil(length / self.world_size)

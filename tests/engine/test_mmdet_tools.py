@@ -46,7 +46,7 @@ def test_train_takes_its_flags_in_every_stage_and_resumes_from_a_path(tool, scen
     assert [path.name for path in (tmp_path / "second").glob("*/epoch_*")] == ["epoch_2.pth"]
     resumed = load_file(str(tmp_path / "second" / "relation_head" / "epoch_2.pth"))
     steps = [max(state["step"] for state in one["optimizer"]["state"].values()) for one in (checkpoint, resumed)]
-    assert steps == [2, 4]
+    assert steps == [10, 20]  # An epoch has at least 160 images, however few the data has.
     assert (tmp_path / "second" / "final.pth").is_file()
 
 

@@ -85,6 +85,7 @@ def test_three_rounds_on_generated_scenes(context, serve, tmp_path):
     truth = DataFolder(tmp_path / "truth").split("train")
     truth.scenes = [scene for scene in truth.scenes if len(scene.boxes) == 3 and len(scene.relations)]
     overconfident = {"train_cfg.max_epochs": 2, "optim_wrapper.optimizer.lr": 0.01, "param_scheduler": None}
+    overconfident["train_dataloader.sampler.at_least"] = 0
     counts = three_rounds(context, serve, tmp_path, truth, photos_a_round=1, options=overconfident)
     assert counts[1, 1], "the second round must reject something for the later models to respect"
 
@@ -93,7 +94,8 @@ def test_three_rounds_on_generated_scenes(context, serve, tmp_path):
 def test_three_rounds_on_hand_drawn_diagrams(context, serve, tmp_path, real_data):
     truth = DataFolder(real_data / "hdbpmn").split("train")
     truth.scenes = [scene for scene in truth.scenes if len(scene.boxes) <= 14]
-    options = {"stages.relation_head.train_cfg.max_epochs": 50}
+    # Shorter than the default schedule, whose first model leaves nothing to reject on these few diagrams.
+    options = {"stages.relation_head.train_cfg.max_epochs": 50, "train_dataloader.sampler.at_least": 0}
     counts = three_rounds(context, serve, tmp_path, truth, photos_a_round=4, options=options)
     print("Accepted and rejected in each round:", counts.tolist())
     assert counts[1:, 0].all() and counts[1, 1], "both models must help, and the first must leave a rejection"
