@@ -28,6 +28,18 @@ TINY = {
     "model.test_cfg.rpn.max_per_img": 20,
     "model.pairing.max_boxes": 8,
 }
+# The same for vit-rcnn_dinov2_small.
+TINY_VIT = {
+    "model.backbone.init_cfg": None,
+    "model.backbone.channels": 64,
+    "model.backbone.depth": 1,
+    "model.backbone.out_layers": [1],
+    "model.neck.in_channels": 64,
+    "model.num_patches": 6,
+    "model.views.size": (96, 96),
+    "model.roi_head.bbox_head.fc_out_channels": 32,
+    "model.test_cfg.rpn.max_per_img": 20,
+}
 
 
 def as_arguments(options):

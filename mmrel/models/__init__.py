@@ -7,3 +7,4 @@ from mmrel.models.post_processors import LearnedNMS
 from mmrel.models.relation_heads import BaseRelationHead, DRNetHead, PairFilter, PairLogits
 from mmrel.models.roi_heads import RelationRoIHead
 from mmrel.models.sources import DetectionSource, PooledSource
+from mmrel.models.vit_rcnn import ViTRCNN

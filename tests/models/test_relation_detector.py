@@ -225,6 +225,8 @@ def roi_layer(name="RoIAlign", **options):
 )
 def test_compiled_ops_get_contiguous_float32_maps(extractor, amp, monkeypatch, with_bfloat16):
     """mmcv's kernels read raw memory as NCHW."""
+    if extractor["roi_layer"]["type"] == "RoIPool" and not mmcv_ext.__file__.endswith(".py"):
+        pytest.skip("compiled mmcv has no RoIPool for a CPU")
     seen = []
 
     def spy(op):

@@ -50,14 +50,19 @@ class RelationRoIHead(StandardRoIHead):
     ) -> list[InstanceData]:
         """With `num_keys`, an image's boxes attend only to that many of its first ones."""
         counts = [len(result) for result in rpn_results_list]
-        if num_keys is None or not sum(counts):
+        if not sum(counts):
             return super().predict_bbox(x, batch_img_metas, rpn_results_list, rcnn_test_cfg, rescale)
         rois = bbox2roi([result.bboxes for result in rpn_results_list])
         outputs = self._bbox_forward(x, rois, num_keys)
-        scores, deltas = outputs["cls_score"].split(counts), outputs["bbox_pred"].split(counts)
+        scores = self.class_logits(outputs, rpn_results_list).split(counts)
+        deltas = outputs["bbox_pred"].split(counts)
         return self.bbox_head.predict_by_feat(
             rois.split(counts), scores, deltas, batch_img_metas, rcnn_test_cfg, rescale
         )
+
+    def class_logits(self, outputs: dict, proposals: list[InstanceData]) -> Tensor:
+        """[R, C + 1] at test time, from what `_bbox_forward` made of the `proposals`."""
+        return outputs["cls_score"]
 
     def loss(self, x: Sequence[Tensor], rpn_results_list: list[InstanceData], batch_data_samples: SampleList) -> dict:
         return self._train_step(x, rpn_results_list, batch_data_samples).losses

@@ -61,21 +61,21 @@ class RoISource(DetectionSource):
     ) -> Detections:
         proposals = self._proposals(maps, samples)
         regions = self._run_head(maps, samples, proposals)
-        images = image_indices(proposals)
+        images = image_indices([own.bboxes for own in proposals])
         found = Detections.from_regions(regions.boxes, regions.probs, images, regions.feats, min_score)
         return found if shortlist is None else found[shortlist(found)].compact()
 
     def box_features(self, maps: Sequence[Tensor], samples: SampleList, boxes: list[Tensor]) -> tuple[Tensor, Tensor]:
         roi_head = self.detector.roi_head
         if not isinstance(roi_head, RelationRoIHead | RelationCascadeRoIHead) or roi_head.neck is None:
-            regions = self._run_head(maps, samples, boxes)
+            regions = self._run_head(maps, samples, [InstanceData(bboxes=own) for own in boxes])
             return regions.feats, regions.probs
 
         # As the annotated boxes do in training, the given ones attend to the proposals and are no keys themselves.
         proposals = self._proposals(maps, samples)
-        joined = [torch.cat([keys, given]) for keys, given in zip(proposals, boxes)]
+        joined = [InstanceData(bboxes=torch.cat([keys.bboxes, given])) for keys, given in zip(proposals, boxes)]
         regions = self._run_head(maps, samples, joined, num_keys=[len(keys) for keys in proposals])
-        places = [torch.arange(len(both), device=both.device) for both in joined]
+        places = [torch.arange(len(both), device=both.bboxes.device) for both in joined]
         is_given = torch.cat([place >= len(keys) for place, keys in zip(places, proposals)])
         return regions.feats[is_given], regions.probs[is_given]
 
@@ -87,22 +87,23 @@ class RoISource(DetectionSource):
         metas = [sample.metainfo for sample in samples]
         return self.detector.roi_head.predict_mask(maps, metas, results, rescale=rescale)
 
-    def _proposals(self, maps: Sequence[Tensor], samples: SampleList) -> list[Tensor]:
+    def _proposals(self, maps: Sequence[Tensor], samples: SampleList) -> list[InstanceData]:
         if "proposals" in samples[0]:
-            return [sample.proposals.bboxes for sample in samples]
-        return [result.bboxes for result in self.detector.rpn_head.predict(maps, samples, rescale=False)]
+            return [sample.proposals for sample in samples]
+        return self.detector.rpn_head.predict(maps, samples, rescale=False)
 
-    def _run_head(self, maps: Sequence[Tensor], samples: SampleList, boxes: list[Tensor], **keys: Any) -> _Regions:
+    def _run_head(
+        self, maps: Sequence[Tensor], samples: SampleList, boxes: list[InstanceData], **keys: Any
+    ) -> _Regions:
         """`keys` is a relation RoI head's `num_keys`, which no other head takes."""
         metas = [sample.metainfo for sample in samples]
-        instances = [InstanceData(bboxes=own) for own in boxes]
         name = f"{self._box_head_name}.fc_cls"
         classifier = InputRecorder(self.detector.roi_head.get_submodule(name))
         with substituted(self.detector.roi_head, {name: classifier}) as roi_head:
-            results = roi_head.predict_bbox(maps, metas, instances, rcnn_test_cfg=None, rescale=False, **keys)
+            results = roi_head.predict_bbox(maps, metas, boxes, rcnn_test_cfg=None, rescale=False, **keys)
 
         results = [result for result in results if len(result)] or results[:1]  # Empty ones have another width.
-        no_feats = boxes[0].new_zeros(0, self.feat_channels)  # Without boxes the classifier is never called.
+        no_feats = boxes[0].bboxes.new_zeros(0, self.feat_channels)  # Without boxes the classifier is never called.
         return _Regions(
             boxes=torch.cat([result.bboxes for result in results]).unflatten(1, (-1, 4)),
             probs=torch.cat([result.scores for result in results]),
