@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from mmrel.apis.recipe import train_by_recipe
 from mmrel.engine import Experiment
 from mmrel.engine.configs import as_list, load_config
 from mmrel.engine.testing.scoring import score_checkpoint
+from mmrel.errors import MMRelError
 
 
 def _as_options(arguments: dict) -> dict:
@@ -14,7 +16,7 @@ def _as_options(arguments: dict) -> dict:
 
 
 def train(
-    config: str | Path,
+    config: str | Path | None = None,
     data: str | Path | None = None,
     work_dir: str | Path | None = None,
     *,
@@ -22,6 +24,7 @@ def train(
     detector_config: str | Path | None = None,
     candidates: Sequence[str | Path] | str | Path = (),
     load_from: str | Path | None = None,
+    minutes: float | None = None,
     stage: str | None = None,
     resume: bool = False,
     device: str | None = None,
@@ -31,7 +34,8 @@ def train(
     """Train a config's stages, or only `stage`, and return the path of final.pth.
 
     Args:
-        config: a file, or the name of a packaged config.
+        config: a file, or the name of a packaged config. Without one, the recipe follows the data and the device.
+        minutes: how long such a recipe may take for boxes. By default 30.
         detector: a checkpoint, or a name from mmdet's zoo, to keep frozen in place of training a detector.
         candidates: COCO results files of boxes before NMS, in place of a detector.
         load_from: a checkpoint to fine-tune. Its classes and predicates are carried over by name.
@@ -39,8 +43,6 @@ def train(
         device: such as "cpu" or "cuda:1". By default a GPU if there is one.
         options: dotted config keys and their values.
     """
-    cfg = load_config(config)
-    cfg.setdefault("work_dir", f"work_dirs/{Path(config).stem}")
     arguments = {
         "data": data,
         "work_dir": work_dir,
@@ -53,7 +55,14 @@ def train(
         "device": device,
         "model.amp": amp,
     }
-    return Experiment(cfg, _as_options(arguments) | (options or {})).train()
+    options = _as_options(arguments) | (options or {})
+    if config is None:
+        return train_by_recipe(options, minutes)
+    if minutes is not None:
+        raise MMRelError("--minutes is for the recipe that mmrel picks. A config has its own train_cfg.max_epochs.")
+    cfg = load_config(config)
+    cfg.setdefault("work_dir", f"work_dirs/{Path(config).stem}")
+    return Experiment(cfg, options).train()
 
 
 def test(

@@ -18,7 +18,7 @@ from mmrel.engine.configs import with_options
 from mmrel.engine.devices import choose_device
 from mmrel.models.precision import low_precision
 
-# mmengine warns of its own use of its own deprecated classes, and repeats the run's name.
+# mmengine warns of its own use of its own deprecated classes, lists every frozen weight, and repeats the run's name.
 _NOISE = (
     '"FileClient" will be',
     '"HardDiskBackend" is',
@@ -26,6 +26,7 @@ _NOISE = (
     "Loads checkpoint by",
     "paramwise_options",
     "The prefix is not set",
+    "is skipped since its requires_grad",
 )
 _RUNNER_NUMBERS = itertools.count(1)
 
@@ -71,7 +72,7 @@ class QuietRunner(PortableRunner):
     def build_logger(self, log_level: int | str = "INFO", log_file: str | None = None, **kwargs: object) -> MMLogger:
         """Only warnings, until `from_cfg` has built the runner."""
         logger = super().build_logger("WARNING", log_file, **kwargs)
-        logger.addFilter(lambda record: not str(record.msg).startswith(_NOISE))
+        logger.addFilter(lambda record: not any(noise in str(record.msg) for noise in _NOISE))
         return logger
 
     def _log_env(self, env_cfg: dict) -> None:

@@ -223,6 +223,19 @@ def test_learned_nms_trained_on_it_opens_alone(scenes, tmp_path):
     torch.testing.assert_close(together.scores, alone.scores, rtol=0, atol=1e-4)
 
 
+@pytest.mark.parametrize("model_type", ["yolos", "d_fine"])
+def test_it_is_fine_tuned_without_a_config_and_keeps_the_classes_that_it_knows(model_type, scenes, tmp_path):
+    save_detector(model_type, tmp_path / "detector", classes=["moon", "triangle", "sun", "star", "disc"])
+    options = dict.fromkeys(("model.post_processor", "model.pair_filter", "model.relation_head"))
+    options |= {"train_cfg.max_epochs": 1, "train_cfg.val_begin": 1, "optim_wrapper.optimizer.lr": 1e-7}
+    final = train(None, scenes, tmp_path / "run", load_from=tmp_path / "detector", minutes=0.01, options=options)
+    before, after = (open_checkpoint(path).weights for path in (tmp_path / "detector", final))
+    with_classes = [name for name in after if after[name].shape != before[name].shape]
+    assert with_classes
+    for name in with_classes:  # The data has disc, square and triangle.
+        torch.testing.assert_close(after[name][[0, 2]], before[name][[4, 1]], atol=1e-4, rtol=0)
+
+
 def test_settings_that_would_fetch_or_run_things_never_reach_transformers(tmp_path):
     save_detector("detr", tmp_path)
     model = open_checkpoint(tmp_path).model

@@ -67,7 +67,7 @@ def open_checkpoint(source: str | Path, config: str | Path | Config | None = Non
         cfg, weights, classes = read_hub_detector(source)
         return TrainedModel(source, _ready_to_run(cfg.model), _test_pipeline(cfg), weights, classes, [])
     has_own_config = config is not None
-    if _is_zoo_name(source):
+    if is_zoo_name(source):
         zoo_config, source = _from_model_zoo(source)
         config = config or zoo_config
     meta, weights = _read(source)
@@ -99,7 +99,7 @@ def open_checkpoint(source: str | Path, config: str | Path | Config | None = Non
 
 def _ready_to_run(model: Mapping) -> ConfigDict:
     """A checkpoint's model with the speed-ups, unless it refuses them, and without its own run's keys."""
-    kept = {key: value for key, value in model.items() if key not in ("all_triplets", "frozen_pass")}
+    kept = {key: value for key, value in model.items() if key not in ("all_triplets", "frozen_pass", "token_cache")}
     return as_relation_detector(dict(fast=True) | kept)
 
 
@@ -142,7 +142,7 @@ def _validated_model_and_pipeline(stored: ConfigDict, source: str) -> tuple[dict
     return validate_stored_config(model, source), validate_stored_config(pipeline, source)
 
 
-def _is_zoo_name(source: str) -> bool:
+def is_zoo_name(source: str) -> bool:
     looks_like_a_path = "/" in source or source.endswith((".pth", ".pt"))
     return not looks_like_a_path and not Path(source).expanduser().is_file()
 

@@ -3,7 +3,6 @@
 import json
 import shutil
 import statistics
-from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from mmrel.engine.digests import annotations_digest, digest
 from mmrel.engine.locking import locked
 from mmrel.engine.testing.scoring import loaded_runner
 from mmrel.engine.training.experiment import Experiment
+from mmrel.engine.training.logs import logged_rows
 from mmrel.engine.training.work_folder import FINAL, step_checkpoints
 from mmrel.files import replacing
 from mmrel.formats.folder import open_folder
@@ -104,13 +104,9 @@ def _score(final: Path, options: dict) -> dict:
 
 def _training_seconds(folder: Path) -> float:
     """Each stage's steps at its median pace, which an interruption does not distort."""
-    logged_steps = defaultdict(list)  # By the stage's folder, which has a log for each start.
-    for log in folder.rglob("vis_data/scalars.json"):
-        whole_lines = log.read_text().split("\n")[:-1]  # An interruption may have cut the last one short.
-        for row in map(json.loads, whole_lines):
-            if "loss" in row:
-                logged_steps[log.parents[2]].append(row)
     total = 0.0
-    for rows in logged_steps.values():
-        total += statistics.median(row["time"] for row in rows) * max(row["iter"] for row in rows)
+    for stage_folder in (folder, *filter(Path.is_dir, folder.iterdir())):
+        steps = [row for row in logged_rows(stage_folder) if "loss" in row]
+        if steps:
+            total += statistics.median(row["time"] for row in steps) * max(row["iter"] for row in steps)
     return total

@@ -1,6 +1,7 @@
 """Starts a model from a checkpoint whose classes and predicates may be others."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 
 import torch
 from mmdet.registry import MODELS
@@ -10,7 +11,8 @@ from torch import Tensor, nn
 
 from mmrel.compat.checkpoint_io import load_file
 from mmrel.engine.checkpoints.building import load_subset
-from mmrel.engine.checkpoints.files import checkpoint_path, stored_config
+from mmrel.engine.checkpoints.files import checkpoint_path, is_zoo_name, open_checkpoint, stored_config
+from mmrel.engine.checkpoints.hub import is_hub_detector
 from mmrel.engine.checkpoints.label_names import label_names
 from mmrel.engine.checkpoints.vocabulary import match_names
 from mmrel.engine.configs import with_label_counts
@@ -27,16 +29,13 @@ def start_from(source: str, model: nn.Module, model_cfg: ConfigDict, vocabulary:
     Returns:
         What the user should be told.
     """
-    is_remote = "://" in source
-    checkpoint = CheckpointLoader.load_checkpoint(source, "cpu") if is_remote else load_file(checkpoint_path(source))
-    stored, fresh = checkpoint.get("state_dict", checkpoint), model.state_dict()
+    stored, old_names = _read(source)
+    fresh = model.state_dict()
     stage = model_cfg.get("trains", "detector")
     weights = _weights_of_stage(stored, stage, fresh)
     if not weights and stage != "detector":
         return [f"{source} has no {stage}, so that starts fresh."]
 
-    meta = checkpoint.get("meta", {})
-    old_names = dict(zip(("classes", "predicates"), label_names(meta, stored_config(meta))))
     new_names = {kind: list(vocabulary.get(kind) or ()) for kind in old_names}
     weights, notes = _relabelled(weights, fresh, model_cfg, old_names, new_names)
 
@@ -51,6 +50,28 @@ def start_from(source: str, model: nn.Module, model_cfg: ConfigDict, vocabulary:
     if unused:
         notes.append(f"{len(unused)} weights are not used, such as {unused[0]}.")
     return [f"{source}: {note}" for note in notes]
+
+
+def _read(source: str) -> tuple[dict[str, Tensor], dict[str, list[str]]]:
+    """The weights, and the names of the `classes` and `predicates` that their rows stand for."""
+    source = checkpoint_path(source)
+    if is_hub_detector(source) or is_zoo_name(source):
+        trained = open_checkpoint(source)
+        return trained.weights, dict(classes=_by_network_label(trained.classes, trained.model), predicates=[])
+    checkpoint = CheckpointLoader.load_checkpoint(source, "cpu") if "://" in source else load_file(source)
+    meta = checkpoint.get("meta", {})
+    cfg = stored_config(meta)
+    classes, predicates = label_names(meta, cfg)
+    names = dict(classes=_by_network_label(classes, cfg.get("model", {})), predicates=predicates)
+    return checkpoint.get("state_dict", checkpoint), names
+
+
+def _by_network_label(classes: list[str], model_cfg: Mapping) -> list[str]:
+    """A detector from transformers may have rows for labels that are no class: COCO's ids run up to 90."""
+    if not model_cfg.get("class_ids"):
+        return classes
+    by_label = dict(zip(model_cfg["class_ids"], classes))
+    return [by_label.get(label, "") for label in range(model_cfg["settings"]["num_labels"])]
 
 
 def _part(name: str) -> str:

@@ -32,7 +32,7 @@ def train_stage(
     results = StageResults(folder, config_to_store(cfg), record)
     warnings = check_candidates(cfg) if cfg.get("candidates") else []
     start = dict(resume=True, load_from=checkpoint) if checkpoint else dict(resume=False)
-    runner = StageRunner.from_cfg(replaced(cfg, model=_running_model(cfg), work_dir=str(folder), **start))
+    runner = StageRunner.from_cfg(replaced(cfg, model=running_model(cfg), work_dir=str(folder), **start))
 
     for warning in warnings:
         runner.logger.warning(warning)
@@ -54,20 +54,21 @@ def train_stage(
         if is_main_process():
             results.save_winner(runner.detector, runner.val_dataloader.dataset, warnings)
     else:
-        if cfg.get("val_cfg") is not None and last_metrics.values is None:  # Resumed after the last epoch.
+        went_back = cfg.get("keep_best") and runner.go_back_to_best()
+        if cfg.get("val_cfg") is not None and (went_back or last_metrics.values is None):  # None: resumed at its end.
             runner.val_loop.run()
         if is_main_process():
             results.save(runner.weights_to_keep(), runner.train_dataloader.dataset.metainfo, last_metrics.values or {})
     barrier()
 
 
-def _running_model(cfg: Config) -> dict:
+def running_model(cfg: Config) -> dict:
     """The model's config with the keys that serve this run alone."""
     model = dict(cfg.model, all_triplets=True)
+    cache_dir = str(Path(cfg.get("cache_dir") or cfg.work_dir) / CACHE)
+    cache_bytes = cfg.get("cache_gb", 8) * 1e9 / get_world_size()
     if model["trains"] != "detector" and model["base"] not in ("GivenBoxes", "GivenCandidates"):
-        model["frozen_pass"] = dict(
-            zooms=cfg.get("zooms"),
-            cache_dir=str(Path(cfg.get("cache_dir") or cfg.work_dir) / CACHE),
-            cache_bytes=cfg.get("cache_gb", 8) * 1e9 / get_world_size(),
-        )
+        model["frozen_pass"] = dict(zooms=cfg.get("zooms"), cache_dir=cache_dir, cache_bytes=cache_bytes)
+    if model["base"] == "ViTRCNN":
+        model["token_cache"] = dict(folder=cache_dir, max_bytes=cache_bytes)
     return model

@@ -26,6 +26,7 @@ _DECISIVE_KEYS = (
     "flip_prob",
     "zooms",
     "keep_if_worse",
+    "keep_best",
     "randomness",
     "optim_wrapper",
     "auto_scale_lr",

@@ -4,7 +4,7 @@ import warnings
 from pathlib import Path
 
 import torch
-from mmengine.dist import master_only
+from mmengine.dist import barrier, master_only
 from mmengine.runner import CheckpointLoader, EpochBasedTrainLoop
 
 from mmrel.engine.checkpoints.building import load_weights
@@ -32,6 +32,16 @@ class StageRunner(QuietRunner):
         checkpoint = dict(state_dict=self.detector.state_dict(), meta={})
         self.call_hook("before_save_checkpoint", checkpoint=checkpoint)
         return checkpoint["state_dict"]
+
+    def go_back_to_best(self) -> bool:
+        """Loads the weights that scored best in validation, unless those are the last. Returns whether it did."""
+        best = self.message_hub.get_info("best_ckpt")
+        if best is None or Path(best).stem.endswith((f"epoch_{self.epoch}", f"iter_{self.iter}")):
+            return False
+        barrier()  # Until the first process has written it.
+        load_weights(self.detector, CheckpointLoader.load_checkpoint(best, "cpu")["state_dict"], best)
+        self.logger.info(f"Going back to the best weights, those of {Path(best).name}.")
+        return True
 
     def load_or_resume(self) -> None:
         """Without `resume`, `load_from` is a model to fine-tune."""

@@ -46,7 +46,12 @@ def stages_of(cfg: Config) -> list[str]:
     listed = cfg.get("stages") or {"detector": {}}
     if unknown := listed.keys() - STAGES:
         raise MMRelError(f"The config has a stage {unknown.pop()!r}. Stages are {', '.join(STAGES)}.")
-    return [stage for stage in STAGES if stage in listed and (stage == "detector" or cfg.model.get(stage))]
+
+    def has_part(stage: str) -> bool:
+        in_own_settings = (listed[stage] or {}).get("model", {}).get(stage) or {}
+        return stage == "detector" or bool(cfg.model.get(stage)) or "type" in in_own_settings
+
+    return [stage for stage in STAGES if stage in listed and has_part(stage)]
 
 
 def untrained_parts(stage: str) -> tuple[str, ...]:
@@ -76,7 +81,7 @@ def stage_config(run: Config, stage: str, frozen: TrainedModel | None, options: 
     if cfg.get("data"):
         classes, predicates = _label_names(cfg.data, stage, frozen)
         cfg = replaced(cfg, model=with_label_counts(cfg.model, classes, predicates))
-        cfg = with_data(cfg, classes, predicates, needs_val=stage == "post_processor")
+        cfg = with_data(cfg, classes, predicates, needs_val=stage == "post_processor" or bool(cfg.get("keep_best")))
     cfg = _with_flips(cfg, classes)
     return with_task(cfg, "val")
 
@@ -95,11 +100,11 @@ def _on_frozen_model(run: Config, stage: str, frozen: TrainedModel) -> Config:
     cfg = replaced(run, model=model, image_scale=None)
     if frozen.learned_nms_rejected and stage in RELATION_STAGES:
         cfg = replaced(cfg, learned_nms_rejected=True)
-    train_pipeline = _training_pipeline(frozen.pipeline, with_relations=stage in RELATION_STAGES)
+    train_pipeline = training_pipeline(frozen.pipeline, with_relations=stage in RELATION_STAGES)
     return with_pipelines(cfg, train=train_pipeline, val=frozen.pipeline, test=frozen.pipeline)
 
 
-def _training_pipeline(test_pipeline: list[dict], with_relations: bool) -> list[dict]:
+def training_pipeline(test_pipeline: list[dict], with_relations: bool) -> list[dict]:
     """For learning from a frozen detector: the images as it sees them at test time."""
     load_image, *others = test_pipeline
     transforms = [step for step in others if step["type"] not in ("LoadAnnotations", "PackDetInputs")]
@@ -138,6 +143,9 @@ def _with_validation(cfg: Config, stage: str) -> Config:
         if not cfg.get("val_dataloader"):
             raise MMRelError("Learned NMS is compared with NMS on validation images, so it needs a val_dataloader.")
         return with_options(cfg, {"train_cfg.val_begin": sys.maxsize})
+    if cfg.get("keep_best"):
+        metric = "F1" if stage == "relation_head" else "coco/bbox_mAP"
+        return with_options(cfg, {"default_hooks.checkpoint": dict(save_best=metric, rule="greater")})
     return cfg
 
 

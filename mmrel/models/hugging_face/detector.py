@@ -53,6 +53,7 @@ class HuggingFaceDetector(BaseDetector):
         settings: the transformers config, with a `model_type` from `FAMILIES` and `num_labels`.
         backbone: its `backbone_config`, if it has one. It stands apart because mmdet's tools look for this key.
         class_ids: for each class, the network's label. By default, each of its labels is a class.
+        num_classes: in place of the settings' `num_labels`, for a detector that is to learn other classes.
         input_size: the height and width that it was trained on, if it had only one. Smaller images are padded to it.
         ties: pairs of names that are one parameter, in place of those that transformers ties. Built from a config,
             D-FINE and others share one head among their decoder layers; their trained weights have one for each.
@@ -64,6 +65,7 @@ class HuggingFaceDetector(BaseDetector):
         settings: Mapping,
         backbone: Mapping | None = None,
         class_ids: Sequence[int] | None = None,
+        num_classes: int | None = None,
         input_size: Shape | None = None,
         ties: Sequence[Sequence[str]] | None = None,
         test_cfg: Mapping | None = None,
@@ -74,6 +76,8 @@ class HuggingFaceDetector(BaseDetector):
         settings = dict(settings)
         if backbone:
             settings["backbone_config"] = backbone
+        if num_classes is not None:
+            settings["num_labels"] = num_classes
         if ties is not None:
             settings["tie_word_embeddings"] = False  # Despite its name, the switch for all of transformers' ties.
         config = build_config(settings, FAMILIES, what="HuggingFaceDetector")

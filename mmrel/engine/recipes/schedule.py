@@ -1,0 +1,44 @@
+"""Fits a recipe's length to the time that it may take."""
+
+from dataclasses import dataclass
+
+from mmrel.engine.recipes.pace import Pace
+
+_PASSES = (4, 80)  # Over the training images. Fewer leave a model raw, and `FixedEpochSampler` repeats no more.
+_EPOCHS, _VALIDATIONS = 20, 3  # As in configs/_base_/timed_stage.py.
+_NMS_IMAGES, _NMS_PASSES = 4000, 40  # The most that learned NMS draws in its 1,000 steps.
+# What an image costs, as a multiple of what it costs learned NMS's training.
+_NMS_COMPARISON, _RELATION_TRAINING = 3, 20
+RELATION_EPOCHS = dict(pair_filter=4, relation_head=10)
+
+
+@dataclass
+class Schedule:
+    """
+    Attributes:
+        epoch_length: how many images the detector draws in an epoch.
+        box_seconds, relation_seconds: how long the detector with learned NMS, and DR-Net, are expected to take.
+    """
+
+    epoch_length: int
+    passes: float
+    box_seconds: float
+    relation_seconds: float
+
+
+def fit_schedule(pace: Pace, num_train: int, num_val: int, seconds: float, processes: int = 1) -> Schedule:
+    """The longest that takes at most `seconds` for boxes. Where there is too much data for that, the shortest."""
+    nms_images = min(_NMS_IMAGES, _NMS_PASSES * num_train)
+    predictions = (_VALIDATIONS + 1) * num_val + min(num_train, nms_images)
+    fixed_seconds = pace.first_sight * (num_train + num_val) + pace.predicting * predictions
+    fixed_seconds += pace.learning_nms * (nms_images + _NMS_COMPARISON * num_val)
+    fixed_seconds /= processes
+    pass_seconds = pace.training * num_train / processes
+    passes = min(max((seconds - fixed_seconds) / pass_seconds, _PASSES[0]), _PASSES[1])
+    relation_images = RELATION_EPOCHS["relation_head"] * num_train
+    return Schedule(
+        epoch_length=max(int(passes * num_train / _EPOCHS), 1),
+        passes=passes,
+        box_seconds=fixed_seconds + passes * pass_seconds,
+        relation_seconds=_RELATION_TRAINING * pace.learning_nms * relation_images / processes,
+    )
