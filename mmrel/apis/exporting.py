@@ -43,8 +43,9 @@ def export(checkpoint: str | Path, out: str | Path) -> list[Path]:
         raise MMRelError('Exporting needs the onnx extra. In the checkout, run: pip install ".[onnx]"')
     files = [_unused(out if out.suffix == ".onnx" else out / f"{name}.onnx") for name, _ in parts]
     model = build_model(trained)
-    for file, (_, graph) in zip(files, parts):
-        _write(graph(model).eval(), names, file)
+    graphs = [graph_class(model).eval() for _, graph_class in parts]  # One may refuse, before any file is written.
+    for file, graph in zip(files, graphs):
+        _write(graph, names, file)
     return files
 
 

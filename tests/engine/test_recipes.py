@@ -10,7 +10,7 @@ from mmdet.apis import inference_detector, init_detector
 from mmengine.runner import CheckpointLoader
 from PIL import Image
 
-from mmrel.apis import test, train
+from mmrel.apis import export, test, train
 from mmrel.cli.main import main
 from mmrel.engine.checkpoints.files import open_checkpoint
 from mmrel.engine.recipes.pace import Pace
@@ -68,6 +68,13 @@ def test_data_with_relations_gets_all_stages_and_its_pictures(run, scenes):
     assert all(np.asarray(Image.open(run / name)).std() > 5 for name in ("curves.png", "predictions.jpg"))
     model = init_detector(str(run / "config.py"), str(run / "final.pth"), device="cpu")
     assert len(inference_detector(model, str(scenes / "images" / "val_0000.png")).pred_instances)
+
+
+def test_a_head_on_the_vits_maps_is_refused_for_onnx_by_name(run, tmp_path):
+    pytest.importorskip("onnxscript")
+    with pytest.raises(MMRelError, match="ViTRCNN"):
+        export(run / "final.pth", tmp_path)
+    assert not list(tmp_path.iterdir())
 
 
 def test_config_py_repeats_the_run(run, tmp_path):

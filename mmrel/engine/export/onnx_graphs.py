@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from mmrel.errors import MMRelError
+from mmrel.models import ViTRCNN
 from mmrel.models.post_processors import RankRescorer
 from mmrel.structures import Detections, ImageBatch
 
@@ -54,6 +56,11 @@ class RelationGraph(nn.Module):
         head = model.relation_head
         cues = getattr(head, "cues", None)  # What a head of the user's own reads is not known.
         if head.map_channels and (cues is None or "appearance" in cues):
+            if isinstance(model.base, ViTRCNN):
+                raise MMRelError(
+                    "This relation head reads the maps of a ViTRCNN, which cannot be exported to ONNX. Its learned NMS "
+                    "can, from post_processor/final.pth, and so can a drnet_boxes that is trained on the same data."
+                )
             self.example["pixels"] = torch.zeros(1, 3, 96, 128)
         if head.feat_channels and getattr(head, "unary", "appearance") == "appearance":
             self.example["feats"] = torch.ones(7, head.feat_channels)
