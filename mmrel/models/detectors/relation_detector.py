@@ -27,6 +27,7 @@ from mmrel.models.roi_heads import RelationRoIHead
 from mmrel.models.sources import DetectionSource, build_source
 from mmrel.models.sources.base import Shortlist
 from mmrel.models.substitution import substituted
+from mmrel.ops.allocator import keep_freed_memory
 from mmrel.structures import Detections, ImageBatch
 from mmrel.structures.relations import given_instances, given_pairs, relations_by_image
 
@@ -48,7 +49,7 @@ class RelationDetector(BaseDetector):
         applies_nms: apply the test config's `nms` and `max_per_img` here, since not every detector reads them.
         trains: what `loss` is for, one of `STAGES`. The rest is frozen, but "detector" includes the post-processor.
         fast: build `FoldedResNet` and `FastRoIExtractor` where the config names mmdet's `ResNet` and
-            `SingleRoIExtractor`, and keep the maps channels-last unless a compiled op would read them.
+            `SingleRoIExtractor`, keep the maps channels-last unless a compiled op would read them, and reuse buffers.
         amp: compute in 16 bits where the device can.
         all_triplets: for scoring. The relation head's limits on what it returns, which are for display, are lifted.
         frozen_pass: `FrozenPass`'s arguments, for the stages after the detector's.
@@ -78,6 +79,8 @@ class RelationDetector(BaseDetector):
     ) -> None:
         super().__init__()
         self._adopt(_build_detector(base, detector, fast))
+        if fast:
+            keep_freed_memory()
         self.channels_last = fast and can_run_channels_last(self.base)
         if self.channels_last:
             self.backbone.to(memory_format=channels_last)
