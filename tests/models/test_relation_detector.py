@@ -225,7 +225,7 @@ def roi_layer(name="RoIAlign", **options):
 )
 def test_compiled_ops_get_contiguous_float32_maps(extractor, amp, monkeypatch, with_bfloat16):
     """mmcv's kernels read raw memory as NCHW."""
-    if extractor["roi_layer"]["type"] == "RoIPool" and not mmcv_ext.__file__.endswith(".py"):
+    if extractor["roi_layer"]["type"] == "RoIPool" and not mmcv_ext.__spec__.origin.endswith(".py"):
         pytest.skip("compiled mmcv has no RoIPool for a CPU")
     seen = []
 
