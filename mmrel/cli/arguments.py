@@ -21,6 +21,11 @@ def add_detector(parser: argparse.ArgumentParser, purpose: str) -> None:
     parser.add_argument("--detector-config", metavar="FILE", help="its config, if the checkpoint stores none")
 
 
+def add_size(parser: argparse.ArgumentParser) -> None:
+    about = "smaller is faster and less accurate; DETR's is 800 on the shorter side, a trained model's on the longer"
+    parser.add_argument("--size", type=int, metavar="PIXELS", help=about)
+
+
 def add_candidates(parser: argparse.ArgumentParser) -> None:
     about = "for learned NMS without a detector: boxes before NMS as COCO results, in one file or one a split"
     parser.add_argument("--candidates", nargs="+", default=(), metavar="FILE", help=about)

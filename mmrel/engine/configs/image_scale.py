@@ -42,7 +42,7 @@ def with_image_scale(cfg: Config) -> Config:
     """
     result = copy.deepcopy(cfg)
     steps = list(nested_dicts([result.get(place) for place in _PLACES]))
-    old_scale = _own_scale(steps)
+    old_scale = own_scale(steps)
     if not cfg.get("image_scale") or old_scale is None:
         return result
     new_scale = _pairs(cfg.image_scale)[0]
@@ -61,7 +61,7 @@ def with_image_scale(cfg: Config) -> Config:
     return result
 
 
-def _own_scale(steps: list[dict]) -> tuple | None:
+def own_scale(steps: list[dict]) -> tuple | None:
     """The largest scale of the first step that resizes."""
     for step in steps:
         if step.get("type") in _SCALES and step.get(_SCALES[step["type"]]):
