@@ -1,4 +1,4 @@
-"""Arrows, and labels that never cover each other."""
+"""Arrows, and labels that cover neither each other nor small objects."""
 
 import colorsys
 import itertools
@@ -56,12 +56,14 @@ class Canvas:
     Attributes:
         unit: the size of a stroke; letters are 12 high.
         labels: those so far, which `write_labels` draws.
+        kept_clear: [K, 4], regions that no label may cover.
     """
 
     def __init__(self, image: Image.Image, unit: float) -> None:
         self.image, self.draw, self.unit = image, ImageDraw.Draw(image, "RGBA"), unit
         self.font = _font(DEFAULT_FONT, round(12 * unit))
         self.labels: list[Label] = []
+        self.kept_clear = np.zeros((0, 4))
 
     def arrow(self, start: np.ndarray, end: np.ndarray, colour: Colour, width: float = 2.5) -> None:
         along = (end - start) / max(np.hypot(*(end - start)), 1e-6) * self.unit
@@ -93,10 +95,10 @@ class Canvas:
         return None
 
     def _try(self, centres: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Boxes [K, 4] at `centres` [K, 2], moved into the image, and whether each covers no label."""
+        """Boxes [K, 4] at `centres` [K, 2], moved into the image, and whether each is free."""
         starts = np.clip(centres - size / 2, 0, np.maximum(self.image.size - size, 0))
         ends = starts + size
-        taken = np.reshape([label.box for label in self.labels], (-1, 4))
+        taken = np.vstack([self.kept_clear, *(label.box for label in self.labels)])
         shared = np.minimum(ends[:, None], taken[:, 2:]) - np.maximum(starts[:, None], taken[:, :2])  # [K, N, 2]
         return np.hstack([starts, ends]), ~(shared > 1e-6).all(2).any(1)
 

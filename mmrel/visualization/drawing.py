@@ -12,6 +12,7 @@ from mmrel.visualization.canvas import WHITE, Canvas, colour_of
 _MIN_SIDE, _MAX_SIDE = 1000, 1600  # Small images are enlarged, so that the labels have room.
 _MAX_LABELLED_BOXES, _MAX_LABELLED_ARROWS = 100, 40
 _FEW = 12  # Boxes, up to which there is room for larger letters.
+_SMALL = 80  # Strokes. A label would hide a fifth of a square box with this side, and more of a smaller one.
 
 Edges = dict[tuple[int, int], list[int]]
 
@@ -44,19 +45,33 @@ def _at_corners(box: np.ndarray, size: np.ndarray) -> list[np.ndarray]:
 
 
 def draw_on_image(
-    rgb: np.ndarray, scene: Scene, classes: Sequence[str], predicates: Sequence[str], side: int | None = None
+    rgb: np.ndarray,
+    scene: Scene,
+    classes: Sequence[str],
+    predicates: Sequence[str],
+    side: int | None = None,
+    hide_unrelated: bool = False,
 ) -> Canvas:
-    """`rgb` [H, W, 3], at any size, with all of `scene` on it. `side` is the length of the result's longer side."""
+    """`rgb` [H, W, 3], at any size, with `scene` on it.
+
+    Args:
+        side: the length of the result's longer side.
+        hide_unrelated: leave out the boxes that have no triplet. The others keep their numbers.
+    """
+    rows = np.unique(scene.relations[:, [0, 2]]) if hide_unrelated else np.arange(len(scene.boxes))
     side = side or int(np.clip(max(rgb.shape[:2]), _MIN_SIDE, _MAX_SIDE))
     size = [max(round(length * side / max(rgb.shape[:2])), 1) for length in rgb.shape[1::-1]]
     image = Image.fromarray(rgb).resize((size[0], size[1]), Image.Resampling.BILINEAR, reducing_gap=2)
     canvas = Canvas(image, max(side / (750 if len(scene.boxes) <= _FEW else 1000), 0.85))
     boxes = scene.boxes * side / (max(scene.width, scene.height) or max(rgb.shape[:2]))
-    for box, label in zip(boxes, scene.labels):
-        corners = [*np.minimum(box[:2], box[2:]), *np.maximum(box[:2], box[2:])]
-        canvas.draw.rectangle(corners, outline=colour_of(label), width=round(2 * canvas.unit))
+    boxes = np.hstack([np.minimum(boxes[:, :2], boxes[:, 2:]), np.maximum(boxes[:, :2], boxes[:, 2:])])
+    is_small = (boxes[:, 2:] - boxes[:, :2]).prod(1) < (_SMALL * canvas.unit) ** 2
+    canvas.kept_clear = boxes[rows[is_small[rows]]]
+    for box, label in zip(boxes[rows], scene.labels[rows]):
+        canvas.draw.rectangle(box.tolist(), outline=colour_of(label), width=round(2 * canvas.unit))
     arrows, names = _draw_edges(canvas, boxes, _edges(scene), 2.5), scene.box_names(classes)
-    for row in np.argsort(-scene.scores, kind="stable")[:_MAX_LABELLED_BOXES]:
+    best_first = rows[np.argsort(-scene.scores[rows], kind="stable")]
+    for row in best_first[:_MAX_LABELLED_BOXES]:
         label, score = scene.labels[row], scene.scores[row]
         text = names[row] if arrows else classes[label] + (f" {score:.2f}" if score < 1 else "")
         centres = _at_corners(boxes[row], canvas.text_size(text))
@@ -103,9 +118,11 @@ def _layout(scene: Scene, edges: Edges) -> dict[int, np.ndarray]:
     return dict(zip(graph, positions / np.maximum(extent, 0.6 * extent.max() + 1e-6) * min(0.2 + len(graph) / 7, 1)))
 
 
-def draw_scene(rgb: np.ndarray, scene: Scene, classes: Sequence[str], predicates: Sequence[str]) -> np.ndarray:
+def draw_scene(
+    rgb: np.ndarray, scene: Scene, classes: Sequence[str], predicates: Sequence[str], hide_unrelated: bool = False
+) -> np.ndarray:
     """The image with `scene` on it, and to its right the graph, if there are triplets."""
-    canvas = draw_on_image(rgb, scene, classes, predicates)
+    canvas = draw_on_image(rgb, scene, classes, predicates, hide_unrelated=hide_unrelated)
     if not len(scene.relations):
         return np.asarray(canvas.image)
     (width, height), side = canvas.image.size, max(canvas.image.size)

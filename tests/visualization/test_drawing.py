@@ -51,6 +51,28 @@ def test_every_box_and_arrow_is_named_and_no_label_covers_another(count, spread,
             assert label.line_to == pytest.approx(arrow[50])
 
 
+@given(count=st.integers(2, 12), seed=st.integers(0, 99))
+def test_no_label_covers_a_small_object(count, seed):
+    rng = np.random.default_rng(seed)
+    starts = rng.random((count, 2)) * 120  # Crowded, and against two edges of the image.
+    small = np.hstack([starts, starts + rng.uniform(3, 40, (count, 2))])
+    relations = [(count, 0, row) for row in range(count)]
+    scene = Scene.of("", (500, 500), [*small, [20, 20, 200, 400]], [0] * count + [1], relations)
+    picture = draw_on_image(np.zeros((50, 50, 3), np.uint8), scene, ["cell phone", "person"], ["hold"])
+    labels, drawn = np.array([label.box for label in picture.labels]), small * 2
+    shared = np.minimum(labels[:, None, 2:], drawn[:, 2:]) - np.maximum(labels[:, None, :2], drawn[:, :2])
+    assert len(labels) == 2 * count + 1 and not (shared > 1e-3).all(2).any()
+
+
+def test_boxes_without_a_triplet_can_be_left_out_and_the_others_keep_their_numbers():
+    boxes = [[700, 100, 900, 300], [100, 100, 200, 300], [300, 100, 400, 300]]
+    scene, black = Scene.of("", (1000, 400), boxes, [0, 0, 1], [(1, 0, 2)]), np.zeros((400, 1000, 3), np.uint8)
+    picture = draw_on_image(black, scene, ["person", "kite"], ["hold"], hide_unrelated=True)
+    assert [label.text for label in picture.labels] == ["person 2", "kite", "hold"]
+    assert not np.asarray(picture.image)[:, 600:].any()
+    assert draw_scene(black, scene, ["person", "kite"], ["hold"])[:400, 600:1000].any()
+
+
 def test_a_label_that_had_to_move_has_a_line_to_what_it_names():
     canvas, anchor = Canvas(Image.new("RGB", (300, 300)), 1), np.array([20, 280])
     for text in ("first", "second"):
