@@ -12,6 +12,7 @@ from torch import nn
 
 from mmrel.engine.checkpoints.attaching import open_model
 from mmrel.engine.checkpoints.building import build_model, inference_config
+from mmrel.engine.checkpoints.sizing import at_size
 from mmrel.engine.devices import choose_device
 from mmrel.evaluation.protocols import SCORE_THR
 from mmrel.formats.images import read_image
@@ -30,6 +31,7 @@ class SceneGraphInferencer(DetInferencer):
         triplet_thr: triplets that score less are left out of `triplets`; `pred_relations` has them all. By default
             the head's own `score_thr` if it has one, else 0.3.
         amp: compute in 16 bits where the device can.
+        size: the limit on an image's shorter side, in place of the model's own.
     """
 
     def __init__(
@@ -44,15 +46,16 @@ class SceneGraphInferencer(DetInferencer):
         detector: str | Path | None = None,
         detector_config: str | Path | None = None,
         classes: Sequence[str] | None = None,
+        size: int | None = None,
     ) -> None:
         if weights is None and model is not None:  # So that SceneGraphInferencer("final.pth") works too.
             model, weights = None, str(model)
         device = str(choose_device(device))
-        self._trained = open_model(weights, model, detector, detector_config, classes)
+        self._trained = at_size(open_model(weights, model, detector, detector_config, classes), size)
         cfg = inference_config(self._trained)
         head = cfg.model.get("relation_head") or {}
         self.triplet_thr = (head.get("score_thr") or SCORE_THR) if triplet_thr is None else triplet_thr
-        head["score_thr"] = min(head.get("score_thr", 0), self.triplet_thr)
+        head["score_thr"] = 0.0
         cfg.model.amp = amp
         super().__init__(cfg, device=device, show_progress=show_progress)
 

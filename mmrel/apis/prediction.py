@@ -1,15 +1,14 @@
 """`mmrel predict`."""
 
-import itertools
 import json
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 
+from mmrel.apis.overlapping import write_behind
 from mmrel.apis.scene_graphs import SceneGraph, SceneGraphs
 from mmrel.apis.sources import Inputs, Source, find_sources, is_among
 from mmrel.errors import MMRelError
@@ -29,6 +28,7 @@ def predict(
     model: str | Path | None = None,
     *,
     on_result: Callable[[SceneGraph], None] = lambda _: None,
+    hide_unrelated: bool = False,
     **choices: Any,
 ) -> Annotations:
     """Write predictions.json, triplets.csv, index.html, pictures/ and videos/ into `out`, also if interrupted.
@@ -37,7 +37,8 @@ def predict(
 
     Args:
         inputs, model, choices: those of `SceneGraphs`.
-        on_result: called for each image and frame.
+        on_result: called for each image and frame, once it is written.
+        hide_unrelated: pictures and videos leave out the boxes that have no triplet.
 
     Returns:
         The images' predictions. Inputs that could not be used, or only in part, are listed in `problems`.
@@ -48,62 +49,65 @@ def predict(
         raise MMRelError(f"{boxes}: would be overwritten by the predictions. Choose another --out.")
     graphs = SceneGraphs(model, **choices)
     results = Annotations(
-        str(folder.out / "predictions.json"), [], graphs.classes, graphs.predicates, exif_applied=True
+        str(folder.out / "predictions.json"), [], list(graphs.classes), list(graphs.predicates), exif_applied=True
     )
     found = graphs.of_sources(sources, on_error=lambda error: results.problems.append(str(error)))
 
-    with folder:
-        writer = _Writer(folder, results)
-        try:
-            for source, own in itertools.groupby(found, key=lambda graph: graph.source):
-                if source.moves:
-                    writer.add_video(source, own, on_result)
-                else:
-                    writer.add_images(own, on_result)
-        finally:
-            writer.finish()
+    with folder, closing(_Writer(folder, results, hide_unrelated)) as writer:
+        written = write_behind(found, writer.add, can_wait=lambda graph: isinstance(graph.source.place, Path))
+        with closing(found), closing(written):
+            for graph in written:
+                on_result(graph)
     return results
 
 
 class _Writer:
     """Fills a result folder, and `results` with the images' scenes."""
 
-    def __init__(self, folder: ResultFolder, results: Annotations) -> None:
-        self.folder, self.results = folder, results
+    def __init__(self, folder: ResultFolder, results: Annotations, hide_unrelated: bool) -> None:
+        self.folder, self.results, self.hide_unrelated = folder, results, hide_unrelated
         self.has_video = False
         self.taken_names: set[str] = set()
+        self.open_files = ExitStack()
 
-    def add_images(self, graphs: Iterator[SceneGraph], on_result: Callable[[SceneGraph], None]) -> None:
-        for graph in graphs:
-            picture = graph.draw()
-            name = self._free_name(f"pictures/{graph.scene.name}", ".jpg")
-            with replacing(self.folder.draft / name) as partial:
-                picture.save(partial, "JPEG", quality=90)
-            write_preview(self.folder.draft, len(self.results.scenes), graph.rgb)
-            self.results.scenes.append(graph.scene)
-            on_result(graph)
+    def add(self, graph: SceneGraph) -> None:
+        if graph.source.moves:
+            self._add_frame(graph)
+        else:
+            self._add_image(graph)
 
-    def add_video(self, source: Source, graphs: Iterator[SceneGraph], on_result: Callable[[SceneGraph], None]) -> None:
-        """Each frame joins the video, and as a line the .jsonl beside it, before `on_result` hears of it."""
+    def _add_image(self, graph: SceneGraph) -> None:
+        picture = graph.draw(self.hide_unrelated)
+        name = self._free_name(f"pictures/{graph.scene.name}", ".jpg")
+        with replacing(self.folder.draft / name) as partial:
+            picture.save(partial, "JPEG", quality=90)
+        write_preview(self.folder.draft, len(self.results.scenes), graph.rgb)
+        self.results.scenes.append(graph.scene)
+
+    def _add_frame(self, graph: SceneGraph) -> None:
+        names = graph.classes, graph.predicates
+        picture = draw_on_image(graph.rgb, graph.scene, *names, hide_unrelated=self.hide_unrelated).image
+        if graph.frame == 0:
+            self._start_video(graph.source, picture.size)
+        self.video.write(np.ascontiguousarray(np.asarray(picture)[..., ::-1]))
+        self.lines.write(json.dumps(graph.to_dict()) + "\n")
+
+    def _start_video(self, source: Source, size: tuple[int, int]) -> None:
+        import cv2
+
+        self.open_files.close()
         name = self._free_name(f"videos/{source.name}", ".mp4", companion=".jsonl")
         video_path = self.folder.growing_file(name)
         lines_path = self.folder.growing_file(_with_suffix(name, ".jsonl"))
         self.has_video = True
-        with ExitStack() as stack:
-            lines = stack.enter_context(lines_path.open("w", buffering=1, encoding="utf-8"))
-            video = cv2.VideoWriter()
-            stack.callback(video.release)
-            for graph in graphs:
-                picture = draw_on_image(graph.rgb, graph.scene, graph.classes, graph.predicates).image
-                if graph.frame == 0:
-                    video.open(str(video_path), cv2.VideoWriter.fourcc(*"mp4v"), source.fps, picture.size)  # type: ignore[arg-type]
-                if not video.isOpened():
-                    raise MMRelError(f"{video_path}: OpenCV cannot write this video.")
-                video.write(np.ascontiguousarray(np.asarray(picture)[..., ::-1]))
-                lines.write(json.dumps(graph.to_dict()) + "\n")
-                on_result(graph)
+        self.lines = self.open_files.enter_context(lines_path.open("w", buffering=1, encoding="utf-8"))
+        self.video = cv2.VideoWriter(str(video_path), cv2.VideoWriter.fourcc(*"mp4v"), source.fps, size)
+        self.open_files.callback(self.video.release)
+        if not self.video.isOpened():
+            raise MMRelError(f"{video_path}: OpenCV cannot write this video.")
 
-    def finish(self) -> None:
+    def close(self) -> None:
+        self.open_files.close()
         results, draft = self.results, self.folder.draft
         if not results.scenes and not self.has_video:
             return

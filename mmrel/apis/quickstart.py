@@ -4,6 +4,7 @@ import itertools
 from dataclasses import dataclass
 from pathlib import Path
 
+import mmrel.components  # noqa: F401
 from mmrel.apis.prediction import predict
 from mmrel.apis.training import test, train
 from mmrel.datasets.generated import SIZE, write_scenes

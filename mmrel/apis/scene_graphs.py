@@ -2,34 +2,34 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
-from mmengine.logging import print_log
 from PIL import Image
 
-from mmrel.apis.inferencer import SceneGraphInferencer
+from mmrel.apis.model import is_onnx, load_checkpoint, load_onnx
+from mmrel.apis.overlapping import read_ahead
 from mmrel.apis.sources import Inputs, Picture, Source, find_sources
-from mmrel.engine.checkpoints.files import SHIPPED_MODEL, open_checkpoint
-from mmrel.engine.checkpoints.vocabulary import match_names
 from mmrel.errors import MMRelError
-from mmrel.evaluation.protocols import SCORE_THR
 from mmrel.formats.annotations import Annotations, Scene
 from mmrel.formats.coco import read_coco
 from mmrel.formats.given_boxes import BoxesByImage
-from mmrel.formats.images import read_image
-from mmrel.structures import instances_of, scene_of
+from mmrel.formats.images import read_rgb
+from mmrel.formats.scene_filter import SceneFilter
 from mmrel.visualization.drawing import draw_scene
 
 if TYPE_CHECKING:
     import networkx
 
+    from mmrel.apis.inferencer import SceneGraphInferencer
+    from mmrel.apis.torch_model import TorchModel
+
 OnError = Callable[[MMRelError], None]
 
-_OTHER_CLASS = ""  # No model knows this name.
+_log = logging.getLogger("mmrel")
 
 
 class Triplet(NamedTuple):
@@ -81,8 +81,19 @@ class SceneGraph:
         graph.add_edges_from((row.pop("subject"), row.pop("object"), row) for row in plain["triplets"])
         return graph
 
-    def draw(self) -> Image.Image:
-        return Image.fromarray(draw_scene(self.rgb, self.scene, self.classes, self.predicates))
+    def draw(self, hide_unrelated: bool = False) -> Image.Image:
+        """With `hide_unrelated`, boxes without a triplet are left out."""
+        drawn = draw_scene(self.rgb, self.scene, self.classes, self.predicates, hide_unrelated=hide_unrelated)
+        return Image.fromarray(drawn)
+
+
+class _Reading(NamedTuple):
+    """A picture of `source`, with any boxes that are `given` for it. Or else the `error` that ended the source."""
+
+    source: Source
+    picture: Picture | None = None
+    given: Scene | None = None
+    error: MMRelError | None = None
 
 
 class SceneGraphs:
@@ -92,11 +103,13 @@ class SceneGraphs:
     An array is [H, W, 3] in RGB order (so `frame[..., ::-1]` for OpenCV's), RGBA or grey.
 
     Args:
-        model: a checkpoint. By default the relation model that ships with mmrel.
+        model: a checkpoint, or a model.onnx, which needs no torch. By default the model that ships with mmrel.
         detector, detector_config: what finds the boxes for a model that sees only boxes. By default DETR.
         boxes: a native file whose boxes are used in place of detection.
-        score_thr: what scores less is left out. By default 0.3, unless the model has thresholds of its own.
+        size: the limit on an image's shorter side. Less than the model's own is faster and less accurate.
         default_detector: False leaves a model that sees only boxes without DETR. It can then only `relate`.
+        kept: `score_thr`, `box_thr`, `triplet_thr`, `classes`, `predicates` and `max_triplets`, as
+            `SceneFilter.for_model` describes them.
     """
 
     def __init__(
@@ -106,36 +119,56 @@ class SceneGraphs:
         detector: str | Path | None = None,
         detector_config: str | Path | None = None,
         boxes: str | Path | None = None,
-        score_thr: float | None = None,
+        size: int | None = None,
         device: str | None = None,
         amp: bool = False,
         default_detector: bool = True,
+        **kept: Any,
     ) -> None:
         if boxes and detector:
             raise MMRelError("--boxes stands in for a detector, so give it or --detector, and not both.")
-        given = _read_boxes(Path(boxes)) if boxes else None
-        self._checkpoint = model or SHIPPED_MODEL
-        self._load = partial(SceneGraphInferencer, None, model, device, score_thr, amp, show_progress=False)
-        if given is not None:
-            self.inferencer = self._load(classes=given.classes)
-        elif detector or default_detector:
-            self.inferencer = self._load(detector=detector, detector_config=detector_config)
+        self._path = model
+        options = dict(detector=detector, detector_config=detector_config, size=size, device=device, amp=amp)
+        given = None
+        if is_onnx(model):
+            self.model = load_onnx(Path(str(model)), boxes=boxes, **options)
+        elif boxes:
+            given = _read_boxes(Path(boxes))
+            self.model = load_checkpoint(model, classes=given.classes, **options)
         else:
-            self.inferencer = self._load(classes=[])
+            needs_detector = detector or default_detector
+            self.model = load_checkpoint(model, classes=None if needs_detector else [], **options)
 
-        network = self.inferencer.model
-        self.classes, self.predicates = network.dataset_meta["classes"], network.dataset_meta["predicates"]
-        if boxes and not self.predicates:
-            raise MMRelError(f"{model}: predicts no relations, so --boxes leaves it nothing to do.")
+        self.classes, self.predicates = self.model.classes, self.model.predicates
+        self.filter = SceneFilter.for_model(
+            self.classes, self.predicates, self.model.box_thr, self.model.triplet_thr, **kept
+        )
         self.given = None
         if given is not None:
+            if not self.predicates:
+                raise MMRelError(f"{model}: predicts no relations, so --boxes leaves it nothing to do.")
             self.given = BoxesByImage(given.renamed(self.classes, []).scenes, self.classes, given.exif_applied)
-        self.box_thr = max(SCORE_THR, network.pairing["score_thr"]) if score_thr is None else score_thr
+            self.filter = replace(self.filter, box_thr=kept.get("box_thr") or 0)
 
     @property
     def detects(self) -> bool:
         """Whether it can find boxes."""
-        return self.inferencer.cfg.model.base != "GivenBoxes"
+        return is_onnx(self._path) or self._torch_model.detects
+
+    @property
+    def relates(self) -> bool:
+        """Whether it can `relate` boxes that it is given."""
+        return bool(self.predicates) and not is_onnx(self._path)
+
+    @property
+    def inferencer(self) -> "SceneGraphInferencer":
+        return self._torch_model.inferencer
+
+    @property
+    def _torch_model(self) -> "TorchModel":
+        if is_onnx(self._path):
+            raise MMRelError(f"{self._path}: takes only whole images. For this, use the checkpoint.")
+        return cast("TorchModel", self.model)
 
     def __call__(self, inputs: Inputs, on_error: OnError | None = None) -> Iterator[SceneGraph]:
         """With `on_error`, an input that cannot be used is passed to it and skipped. Otherwise it raises.
@@ -145,15 +178,16 @@ class SceneGraphs:
         return self.of_sources(find_sources(inputs), on_error)
 
     def of_sources(self, sources: Iterable[Source], on_error: OnError | None = None) -> Iterator[SceneGraph]:
-        if self.given is not None and isinstance(sources, Sequence):  # A stream holds no files.
-            files = [source.place for source in sources if isinstance(source.place, Path) and not source.moves]
-            self.given.expect(files)
-        for source in sources:
+        failed: set[Source] = set()
+        for reading in self._readings(sources, failed):
+            if reading.source in failed:  # It was read ahead.
+                continue
             try:
-                yield from self._of_source(source)
+                yield self._graph_of(reading)
             except MMRelError as error:
                 if on_error is None:
                     raise
+                failed.add(reading.source)
                 on_error(error)
 
     def relate(self, image: Path, boxes: np.ndarray, names: Sequence[str]) -> Scene:
@@ -163,38 +197,41 @@ class SceneGraphs:
             The boxes as given, with labels that index `names`. A model with a detector of its own leaves boxes of
             classes that it does not know unrelated.
         """
-        inferencer, bgr = self._for_any_classes, read_image(image)
-        classes = inferencer.model.dataset_meta["classes"]
-        labels = np.array(match_names(names, classes), dtype=np.int64)
-        if _OTHER_CLASS in classes:
-            labels[labels == len(classes)] = classes.index(_OTHER_CLASS)
-        rows = np.flatnonzero(labels < len(classes))
+        model, rgb = self._torch_model, np.asarray(read_rgb(image))
+        with _naming(image):
+            scene = model.relate(rgb, boxes, names)
+        of_triplets_only = replace(self.filter, box_thr=0, class_labels=None)
+        return of_triplets_only(replace(scene, name=image.name))
 
-        size = bgr.shape[1], bgr.shape[0]
-        scene = Scene.of(image.name, size, boxes, range(len(names)))
-        if len(rows) < 2 or not self.predicates:
-            return scene
-        found = _predicted(inferencer, bgr, Scene.of("", size, scene.boxes[rows], labels[rows]), str(image))
-        found = found.keep_relations(found.relation_scores >= inferencer.triplet_thr)
-        subjects, predicates, objects = found.relations.T
-        relations = np.stack([rows[subjects], predicates, rows[objects]], axis=1)
-        return replace(scene, relations=relations, relation_scores=found.relation_scores)
+    def _readings(self, sources: Iterable[Source], failed: set[Source]) -> Iterator[_Reading]:
+        """Files are decoded while the model runs. A generator or a camera is not asked before its picture is needed."""
+        if not isinstance(sources, Sequence):
+            yield from self._read(sources, failed)
+            return
+        if self.given is not None:
+            self.given.expect(source.place for source in sources if isinstance(source.place, Path) and not source.moves)
+        yield from read_ahead(self._read([source for source in sources if not source.is_camera], failed))
+        yield from self._read([source for source in sources if source.is_camera], failed)
 
-    @cached_property
-    def _for_any_classes(self) -> SceneGraphInferencer:
-        """A model that sees only boxes is loaded again, for the classes that it was trained on and one for the rest."""
-        if not self.inferencer.cfg.model.get("class_map"):
-            return self.inferencer
-        return self._load(classes=[*open_checkpoint(self._checkpoint).classes, _OTHER_CLASS])
+    def _read(self, sources: Iterable[Source], failed: set[Source]) -> Iterator[_Reading]:
+        for source in sources:
+            try:
+                for picture in source.pictures():
+                    yield _Reading(source, picture, self._given_boxes(source, picture))
+                    if source in failed:
+                        break
+            except MMRelError as error:
+                yield _Reading(source, error=error)
 
-    def _of_source(self, source: Source) -> Iterator[SceneGraph]:
-        for picture in source.pictures():
-            given = self._given_boxes(source, picture)
-            scene = _predicted(self.inferencer, picture.bgr, given, str(source))
-            scene = scene.confident(self.inferencer.triplet_thr, self.box_thr if given is None else 0)
-            scene = replace(scene, name=picture.name)
-            rgb = picture.bgr[..., ::-1]
-            yield SceneGraph(source, scene, self.classes, self.predicates, rgb, picture.frame, picture.seconds)
+    def _graph_of(self, reading: _Reading) -> SceneGraph:
+        source, picture, given, error = reading
+        if picture is None:
+            raise cast(MMRelError, error)
+        rgb = picture.bgr[..., ::-1]
+        with _naming(source):
+            scene = self.model(rgb) if given is None else self._torch_model(rgb, given)
+        scene = replace(self.filter(scene), name=picture.name)
+        return SceneGraph(source, scene, self.classes, self.predicates, rgb, picture.frame, picture.seconds)
 
     def _given_boxes(self, source: Source, picture: Picture) -> Scene | None:
         if self.given is None:
@@ -203,28 +240,24 @@ class SceneGraphs:
             raise MMRelError(f"{source}: --boxes serves image files, and not videos, cameras or images in memory.")
         scene = self.given.of(source.place, picture.page)
         while self.given.guesses:
-            print_log(self.given.guesses.pop(0), "current", logging.WARNING)
+            _log.warning(self.given.guesses.pop(0))
         return scene
 
 
 def _read_boxes(path: Path) -> Annotations:
     annotations = read_coco(path, unfinished=True).checked()
     if count := sum(len(scene.relations) for scene in annotations.scenes):
-        print_log(
+        _log.warning(
             f"{path}: its own {count:,} relations are not among the results, which are only the model's. Keep the "
-            "file; `mmrel label --model` adds a model's relations to yours.",
-            "current",
-            logging.WARNING,
+            "file; `mmrel label --model` adds a model's relations to yours."
         )
     return annotations.without_relations()
 
 
-def _predicted(inferencer: SceneGraphInferencer, bgr: np.ndarray, given: Scene | None, name: str) -> Scene:
-    """With `given`, its boxes stand in for detection. Errors call the image `name`."""
-    ((_, batch),) = inferencer.preprocess([bgr])
-    if given is not None:
-        batch["data_samples"][0].given_instances = instances_of(given)
+@contextmanager
+def _naming(image: Source | Path) -> Iterator[None]:
+    """A model's errors cannot say which image they are about."""
     try:
-        return scene_of(inferencer.forward(batch)[0])
+        yield
     except MMRelError as error:
-        raise MMRelError(f"{name}: {error}") from error
+        raise MMRelError(f"{image}: {error}") from error

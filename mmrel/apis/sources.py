@@ -12,8 +12,9 @@ import numpy as np
 from mmrel.errors import MMRelError
 from mmrel.formats.arrays import InMemory, bgr_of
 from mmrel.formats.images import IMAGE_SUFFIXES, read_pages
-from mmrel.formats.videos import VIDEO_SUFFIXES, read_camera, read_video
 from mmrel.visualization.result_folder import files_without_results
+
+VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv")
 
 Input = str | os.PathLike | int | InMemory
 Inputs = Input | Iterable[Input]
@@ -54,9 +55,13 @@ class Source:
         return str(self.place) if isinstance(self.place, Path) else self.name
 
     @property
+    def is_camera(self) -> bool:
+        return isinstance(self.place, int)
+
+    @property
     def moves(self) -> bool:
         is_video = isinstance(self.place, Path) and self.place.suffix.lower() in VIDEO_SUFFIXES
-        return is_video or isinstance(self.place, int)
+        return is_video or self.is_camera
 
     def pictures(self) -> Iterator[Picture]:
         if isinstance(self.place, InMemory):
@@ -65,6 +70,8 @@ class Source:
             for page, bgr in enumerate(read_pages(self.place), 1):
                 yield Picture(self.name if page == 1 else f"{self.name}#{page}", bgr, page)
         else:
+            from mmrel.formats.videos import read_camera, read_video  # Photos need no OpenCV.
+
             frames = read_camera(self.place) if isinstance(self.place, int) else read_video(self.place)
             for number, frame in enumerate(frames):
                 self.fps = frame.fps

@@ -6,9 +6,8 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any, TextIO
 
-from mmrel.cli.arguments import add_amp, add_detector, add_device, printable
-from mmrel.errors import MMRelError
-from mmrel.evaluation.protocols import SCORE_THR
+from mmrel.cli.arguments import add_amp, add_detector, add_device, add_size, printable
+from mmrel.cli.filter_options import add_filter_options, filter_choices
 
 _SHOWN = 5
 
@@ -16,17 +15,19 @@ _SHOWN = 5
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", nargs="+", metavar="INPUT", help="images, folders, videos, or a camera's number")
     parser.add_argument("--out", required=True, metavar="DIR", help="gets index.html, pictures, json and csv")
-    parser.add_argument("--model", metavar="CHECKPOINT", help="default: the relation model for everyday photos")
+    parser.add_argument(
+        "--model", metavar="FILE", help="a checkpoint or a model.onnx; default: the model for everyday photos"
+    )
     add_detector(parser, "for a model that sees only boxes; default: facebook/detr-resnet-50")
     parser.add_argument("--boxes", metavar="FILE", help="COCO json whose boxes are used in place of detection")
-    parser.add_argument("--score-thr", type=float, metavar="T", help=f"default: the model's own, else {SCORE_THR}")
+    parser.add_argument("--hide-unrelated", action="store_true", help="draw no boxes that have no triplet")
+    add_size(parser)
     add_device(parser)
     add_amp(parser)
+    add_filter_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    if not 0 <= (args.score_thr or 0) <= 1:
-        raise MMRelError(f"--score-thr lies between 0 and 1, not at {args.score_thr}.")
     terminal, videos = sys.stdout, set()
 
     def show(graph: Any) -> None:
@@ -37,8 +38,9 @@ def run(args: argparse.Namespace) -> None:
     with redirect_stdout(sys.stderr):
         from mmrel.apis import predict
 
-        names = ("detector", "detector_config", "boxes", "score_thr", "device", "amp")
-        results = predict(args.inputs, args.out, args.model, on_result=show, **{n: getattr(args, n) for n in names})
+        names = ("detector", "detector_config", "boxes", "hide_unrelated", "size", "device", "amp")
+        choices = {name: getattr(args, name) for name in names} | filter_choices(args)
+        results = predict(args.inputs, args.out, args.model, on_result=show, **choices)
     if results.scenes:
         print(f"\nOpen {Path(args.out, 'index.html')}. Beside it are pictures/, predictions.json and triplets.csv.")
     if videos:

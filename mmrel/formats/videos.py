@@ -11,7 +11,6 @@ import numpy as np
 from mmrel.errors import MMRelError
 from mmrel.formats.containers import is_cut_short
 
-VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv")
 _USUAL_FPS = 25.0  # Where a camera or a file does not say.
 _MAX_BAD_FRAMES = 1000  # In a row. OpenCV fails on one as it does at the end, where a further try costs microseconds.
 _BLANK_BYTES = 512

@@ -53,7 +53,7 @@ class Suggester:
                 detected = self._detected(image)
                 boxes = _boxes(detected, [classes.of(name) for name in graphs.classes])
                 triplets += _triplets(detected, [box["key"] for box in boxes], predicate_names)
-            if len(labelled) > 1 and graphs.predicates:
+            if len(labelled) > 1 and graphs.relates:
                 corners = np.array([box.corners for box in labelled])
                 related = graphs.relate(image, corners, [box.name for box in labelled])
                 triplets += _triplets(related, [box.key for box in labelled], predicate_names)

@@ -9,7 +9,7 @@ import pytest
 import torch
 from PIL import Image
 
-from mmrel.apis import SceneGraphs, predict, scene_graphs
+from mmrel.apis import SceneGraphs, predict
 from mmrel.cli.main import main
 from mmrel.engine.checkpoints import hub as detr
 from mmrel.engine.checkpoints.building import build_model
@@ -181,14 +181,10 @@ def test_a_cut_video_keeps_its_frames_and_fails_the_command(drnet, tmp_path):
     assert (tmp_path / "out" / "videos" / "clip.avi.jsonl").read_text().count("\n") == 4
 
 
-def test_a_boxes_file_is_never_replaced_and_its_relations_are_not_passed_off_as_predictions(
-    scenes, tmp_path, monkeypatch
-):
-    notes = []
-    monkeypatch.setattr(scene_graphs, "print_log", lambda note, *_: notes.append(note))
+def test_a_boxes_file_is_never_replaced_and_its_relations_are_not_passed_off_as_predictions(scenes, tmp_path, caplog):
     photo, out = scenes / "images" / "val_0000.png", tmp_path / "out"
     results = predict(photo, out, boxes=scenes / "val.json", score_thr=1)
-    assert not len(results.scenes[0].relations) and "relations are not among the results" in notes[0]
+    assert not len(results.scenes[0].relations) and "relations are not among the results" in caplog.text
     (link := tmp_path / "labels.json").symlink_to(out / "predictions.json")
     for boxes in (link, out / "predictions.json", shutil.copy(scenes / "val.json", out / "pictures")):
         with pytest.raises(MMRelError, match="would be overwritten by the predictions"):
