@@ -36,6 +36,7 @@ class Scene:
         guess: how `path` came about, if the name does not lead to it.
         done: False while its labelling is unfinished.
         turned: its boxes were on the stored pixels, and have been turned upright.
+        track_ids: [N] in a video, where an object keeps its number from frame to frame, else None.
     """
 
     name: str
@@ -54,6 +55,7 @@ class Scene:
     guess: Guess | None = None
     done: bool = True
     turned: bool = False
+    track_ids: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -92,6 +94,7 @@ class Scene:
             scores=self.scores[keep],
             areas=None if self.areas is None else self.areas[keep],
             masks=None if self.masks is None else [mask for mask, kept in zip(self.masks, keep) if kept],
+            track_ids=None if self.track_ids is None else self.track_ids[keep],
             relations=relations,
             relation_scores=self.relation_scores[surviving],
         )
@@ -104,7 +107,9 @@ class Scene:
         return [(names[s], predicates[p], names[o]) for s, p, o in self.relations.tolist()]
 
     def box_names(self, classes: Sequence[str]) -> list[str]:
-        """Each box's class, with a number where several have it."""
+        """Each box's class, with its track's number in a video, and otherwise with one where several have it."""
+        if self.track_ids is not None:
+            return [f"{classes[label]} {track_id}" for label, track_id in zip(self.labels, self.track_ids)]
         totals, numbers = Counter(self.labels.tolist()), defaultdict(lambda: itertools.count(1))  # type: ignore[var-annotated]
         return [classes[i] + (f" {next(numbers[i])}" if totals[i] > 1 else "") for i in self.labels.tolist()]
 

@@ -73,7 +73,8 @@ def draw_on_image(
     best_first = rows[np.argsort(-scene.scores[rows], kind="stable")]
     for row in best_first[:_MAX_LABELLED_BOXES]:
         label, score = scene.labels[row], scene.scores[row]
-        text = names[row] if arrows else classes[label] + (f" {score:.2f}" if score < 1 else "")
+        is_named = arrows or scene.track_ids is not None
+        text = names[row] if is_named else classes[label] + (f" {score:.2f}" if score < 1 else "")
         centres = _at_corners(boxes[row], canvas.text_size(text))
         canvas.add_label(text, centres, boxes[row, :2], colour_of(label, 0.6), WHITE)
     _label_edges(canvas, arrows, predicates)
