@@ -1,82 +1,116 @@
 """`mmrel export`."""
 
-import json
-from importlib import import_module
+import shutil
+import tempfile
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import torch
 from mmengine.config import Config
 
+from mmrel.apis.torch_model import TorchModel
 from mmrel.engine.checkpoints.building import build_model
 from mmrel.engine.checkpoints.files import open_checkpoint, save_model
-from mmrel.engine.export.onnx_graphs import RelationGraph, SuppressionGraph
+from mmrel.engine.checkpoints.trained_model import TrainedModel
+from mmrel.engine.export.coverage import NotExportable
+from mmrel.engine.export.samples import Samples
 from mmrel.errors import MMRelError
 from mmrel.files import replacing
-from mmrel.ops.exporting import for_export
 
-_PARTS = {"post_processor": ("learned_nms", SuppressionGraph), "relation_head": ("relation_head", RelationGraph)}
-_OPSET = 18
+_WHOLE = "model.onnx"
+_PARTS = {"learned_nms.onnx": "post_processor", "relation_head.onnx": "relation_head"}
 
 
-def export(checkpoint: str | Path, out: str | Path) -> list[Path]:
-    """Write a model's learned NMS and relation head as ONNX, and return the files.
+def export(
+    checkpoint: str | Path,
+    out: str | Path,
+    *,
+    detector: str | Path | None = None,
+    detector_config: str | Path | None = None,
+    size: int | None = None,
+    int8: bool = False,
+    data: str | Path | None = None,
+    report: Callable[[str], None] = print,
+) -> list[Path]:
+    """Write a model as ONNX, and return the files: learned NMS and the relation head alone, and last model.onnx.
 
     Args:
         checkpoint: "default" is the relation model that ships with mmrel.
-        out: a folder; FILE.onnx for a model with one such part; or FILE.safetensors for the whole model, without
-            the paths and settings of its training.
+        out: a folder for all of them; a path that ends in model.onnx for that alone; another FILE.onnx for a model's
+            only part; or FILE.safetensors for a checkpoint without the paths and settings of its training.
+        detector, detector_config, size: as for `predict`.
+        int8: quantise model.onnx, with images from `data`.
+        data: a data set's folder, on whose images model.onnx is checked.
+        report: gets the checks' results as text.
     """
-    out, trained = Path(out), open_checkpoint(checkpoint)
-    names = dict(classes=trained.classes, predicates=trained.predicates)
+    out = Path(out)
+    choices: dict[str, Any] = dict(detector=detector, detector_config=detector_config, size=size)
+    if int8 and not data:
+        raise MMRelError("--int8 needs --data DIR, a data set to calibrate on and to measure the accuracy with.")
+    has_choices = bool(data) or any(value is not None for value in choices.values())
+    if has_choices and _is_file(out) and out.name != _WHOLE:
+        raise MMRelError(f"{out}: these options are for the whole model. Give a folder as OUT, or DIR/{_WHOLE}.")
+    trained = open_checkpoint(checkpoint)
     if out.suffix == ".safetensors":
-        cfg = Config(dict(model=trained.model, test_dataloader=dict(dataset=dict(pipeline=trained.pipeline))))
-        save_model(trained.weights, cfg, names, _unused(out))
-        return [out]
-    parts = [part for key, part in _PARTS.items() if trained.model.get(key)]
-    if not parts:
-        raise MMRelError(f"{checkpoint}: has neither learned NMS nor a relation head, so there is nothing to export.")
-    if out.suffix == ".onnx" and len(parts) > 1:
-        raise MMRelError(f"{checkpoint}: has learned NMS and a relation head, so OUT must be a folder.")
-    if not find_spec("onnxscript"):
+        return [_write_safetensors(trained, out)]
+    if not (find_spec("onnx") and find_spec("onnxruntime")):
         raise MMRelError('Exporting needs the onnx extra. In the checkout, run: pip install ".[onnx]"')
-    files = [_unused(out if out.suffix == ".onnx" else out / f"{name}.onnx") for name, _ in parts]
-    model = build_model(trained)
-    graphs = [graph_class(model).eval() for _, graph_class in parts]  # One may refuse, before any file is written.
-    for file, graph in zip(files, graphs):
-        _write(graph, names, file)
-    return files
+    from mmrel.engine.export.part_graphs import write_part
+    from mmrel.engine.export.whole_model import write_whole
+
+    files = _choose_files(trained, out)
+    with tempfile.TemporaryDirectory() as scratch:  # Nothing reaches `out` until all has been checked.
+        if _WHOLE in files:
+            samples = Samples.of(data) if data else Samples.for_checking(trained.data)
+            try:
+                if trained.model.base == "GivenCandidates":
+                    raise NotExportable("a model that was trained on --candidates, without a detector")
+                reference = TorchModel(checkpoint, device="cpu", **choices)
+                write_whole(reference, samples, int8, Path(scratch, _WHOLE), report)
+            except NotExportable as cause:
+                refusal = f"{checkpoint}: {_WHOLE} cannot hold {cause}"
+                if has_choices or len(files) == 1:
+                    raise MMRelError(f"{refusal}. docs/deploying.md lists what it can.") from cause
+                report(f"{refusal}, so only its parts are written.")
+                del files[_WHOLE]
+
+        if parts := [name for name in files if name != _WHOLE]:
+            model = build_model(trained)
+            for name in parts:
+                write_part(model, _PARTS[name], Path(scratch, name))
+        for name, file in files.items():
+            with replacing(file) as partial:
+                shutil.copyfile(Path(scratch, name), partial)
+    return list(files.values())
+
+
+def _is_file(out: Path) -> bool:
+    return out.suffix in (".onnx", ".safetensors")
+
+
+def _choose_files(trained: TrainedModel, out: Path) -> dict[str, Path]:
+    """Where each graph goes, by its usual name."""
+    parts = [name for name, part in _PARTS.items() if trained.model.get(part)]
+    if not _is_file(out):
+        return {name: _unused(out / name) for name in (*parts, _WHOLE)}
+    if out.name == _WHOLE:
+        return {_WHOLE: _unused(out)}
+    if len(parts) != 1:
+        raise MMRelError(
+            f"{out}: such a name is for a model's one learned NMS or relation head, and this has {len(parts)} of them. "
+            f"Give a folder as OUT, or DIR/{_WHOLE}."
+        )
+    return {parts[0]: _unused(out)}
+
+
+def _write_safetensors(trained: TrainedModel, file: Path) -> Path:
+    cfg = Config(dict(model=trained.model, test_dataloader=dict(dataset=dict(pipeline=trained.pipeline))))
+    save_model(trained.weights, cfg, dict(classes=trained.classes, predicates=trained.predicates), _unused(file))
+    return file
 
 
 def _unused(path: Path) -> Path:
     if path.exists():
         raise MMRelError(f"{path}: exists already. Remove it, or choose another OUT.")
     return path
-
-
-def _stable_sort(self: Any, stable: bool | None = None, dim: int = -1, descending: bool = False) -> Any:
-    """torch has no translation for it. ONNX's TopK keeps the order of ties."""
-    op = import_module("onnxscript").opset18
-    return op.TopK(self, op.Gather(op.Shape(self), [dim]), axis=dim, largest=descending, sorted=True)
-
-
-def _write(graph: Any, names: dict, file: Path) -> None:
-    free = torch.export.Dim.DYNAMIC
-    axes = {name: dict(image_size=None, pixels={2: free, 3: free}).get(name, {0: free}) for name in graph.example}
-    with for_export():
-        traced = torch.export.export(graph.requires_grad_(False), (), graph.example, dynamic_shapes=axes, strict=False)
-    program: Any = torch.onnx.export(
-        traced,
-        input_names=list(graph.example),
-        output_names=graph.outputs,
-        custom_translation_table={torch.ops.aten.sort.stable: _stable_sort},
-        opset_version=_OPSET,
-        dynamo=True,
-        verbose=False,
-    )
-    for node in program.model.graph.all_nodes():  # They hold stack traces, with this machine's paths.
-        node.metadata_props.clear()
-    program.model.metadata_props.update({kind: json.dumps(list(labels)) for kind, labels in names.items()})
-    with replacing(file) as partial:
-        partial.write_bytes(program.model_proto.SerializeToString())

@@ -1,7 +1,6 @@
 """What `SceneGraphs` needs of a model, and the choice between torch and onnxruntime."""
 
 from collections.abc import Sequence
-from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Protocol
@@ -10,6 +9,7 @@ import numpy as np
 
 from mmrel.errors import MMRelError
 from mmrel.formats.annotations import Scene
+from mmrel.runtime import OnnxModel
 
 
 class Model(Protocol):
@@ -39,7 +39,7 @@ def load_onnx(path: Path, **options: Any) -> Model:
         if value and (name, value) != ("device", "cpu"):
             option = "--" + name.replace("_", "-")
             raise MMRelError(f"{path}: runs as it was exported, on the CPU. Leave out {option}, or use the checkpoint.")
-    return import_module("mmrel.runtime").OnnxModel(path)
+    return OnnxModel(path)
 
 
 def load_checkpoint(checkpoint: str | Path | None, **options: Any) -> Model:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from mmrel.ops.exporting import exporting
 from mmrel.ops.overlap import overlap_shares
 
 MIN_OFFSET = 1e-3  # Keeps the logarithm finite for boxes with one centre.
@@ -79,6 +80,9 @@ class BoxPairs:
         t / (1 + t²) and 1 / (1 + t²), so one call to the math library gives both.
         """
         log_offsets = self._log_offsets()  # [B, 2, N × M]
+        if exporting():  # A graph cannot write into a buffer.
+            angles = (log_offsets[:, :, None] * frequencies(log_offsets)[:, None]).flatten(1, 2)
+            return torch.cat([angles.sin(), angles.cos() + 1], dim=1) / 2
         num_sets, num_axes, num_pairs = log_offsets.shape
         waves = log_offsets.new_empty(num_sets, 2, num_axes, NUM_WAVES, num_pairs)
         sines, cosines = waves[:, 0], waves[:, 1]  # Every step writes into these, so nothing else is allocated.

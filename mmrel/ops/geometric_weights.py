@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from mmrel.ops.box_pairs import NUM_WAVES, BoxPairs, size_waves
+from mmrel.ops.exporting import exporting
 
 MIN_WEIGHT = 1e-6  # The paper's ReLU, lifted off zero so that every row of the attention can be normalised.
 EMBEDDING_CHANNELS = 64
@@ -58,8 +59,11 @@ def geometric_weights(pairs: BoxPairs, weight: Tensor, bias: Tensor, rotation: T
     constants = constant[:, None, None].expand(num_sets, -1, num_queries, 1)  # For the 1 that ends `key_waves`.
     key_factors = torch.cat([size_factors, constants], dim=3).flatten(1, 2)  # [B, H × N, 33]
 
-    total = _ClampedSum.apply(key_factors, pairs.key_waves, offset_weight, pairs.offset_waves)  # [B, H × N, M]
-    return total.view(num_sets, len(weight), num_queries, -1)
+    shape = (num_sets, weight.shape[0], num_queries, pairs.keys.shape[1])
+    if exporting():  # A graph cannot write into a buffer.
+        total = (key_factors @ pairs.key_waves).view(shape) + (offset_weight @ pairs.offset_waves).view(shape)
+        return total.clamp(min=MIN_WEIGHT)
+    return _ClampedSum.apply(key_factors, pairs.key_waves, offset_weight, pairs.offset_waves).view(shape)
 
 
 class _ClampedSum(torch.autograd.Function):

@@ -17,32 +17,37 @@ def rank_within(groups: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
     """
     by_score = scores.argsort(descending=True, stable=True)
     sorted_groups, by_group = groups[by_score].sort(stable=True)
-    group_starts = torch.searchsorted(sorted_groups, sorted_groups)
-    ranks = torch.arange(len(groups), device=groups.device) - group_starts
+    ranks = torch.arange(groups.shape[0], device=groups.device) - _first_places(sorted_groups)
     return by_score[by_group], ranks
+
+
+def _first_places(sorted_groups: Tensor) -> Tensor:
+    """[N], where each row's group starts."""
+    if not exporting():
+        return torch.searchsorted(sorted_groups, sorted_groups)
+    before = torch.cat([sorted_groups[:1] - 1, sorted_groups[:-1]])  # ONNX has no search.
+    is_first = sorted_groups != before
+    return is_first.nonzero()[:, 0][is_first.long().cumsum(dim=0) - 1]
 
 
 def best_within(groups: Tensor, scores: Tensor, limit: int) -> Tensor:
     """The indices of each group's `limit` best rows, in the order of `rank_within`."""
-    if exporting():  # One image, so one group.
-        order = scores.argsort(descending=True, stable=True)
-        ranks = torch.arange(scores.shape[0], device=scores.device)
-    else:
-        order, ranks = rank_within(groups, scores)
-    return order[ranks < limit]  # Not a slice: tracing drops one that is longer than its example.
+    if exporting():  # The groups are images, of which there is one.
+        return scores.argsort(descending=True, stable=True)[:limit]
+    order, ranks = rank_within(groups, scores)
+    return order[ranks < limit]
 
 
 def distinct_pairs(subjects: Tensor, objects: Tensor, scores: Tensor, per_box: int) -> Tensor:
     """Of P pairs, the indices of those that beat their reverse and are among the `per_box` best of both their boxes."""
-    if not len(scores):
-        return subjects
     lower = torch.minimum(subjects, objects)
     higher = torch.maximum(subjects, objects)
-    unordered_ids = lower * (higher.max() + 1) + higher  # A pair and its reverse get the same.
-    rows = best_within(unordered_ids, scores, limit=1)
+    unordered_ids = higher * higher + lower  # A pair and its reverse get the same, and no other does.
+    order, ranks = rank_within(unordered_ids, scores)
+    rows = order[ranks == 0]
 
     # Each pair stands twice, once for each of its boxes, and must be chosen both times.
-    ends = torch.cat([subjects[rows], objects[rows]])
-    chosen_ends = best_within(ends, scores[rows].repeat(2), limit=per_box)
-    times_chosen = (chosen_ends % len(rows)).bincount(minlength=len(rows))
-    return rows[times_chosen == 2]
+    order, ranks = rank_within(torch.cat([subjects[rows], objects[rows]]), scores[rows].repeat(2))
+    is_chosen = ranks[order.argsort()] < per_box  # [2 × rows]
+    num_rows = rows.shape[0]
+    return rows[is_chosen[:num_rows] & is_chosen[num_rows:]]

@@ -132,6 +132,19 @@ def _align_with_torchvision(feats: Tensor, rois: Tensor, scale: float, size: int
     )
 
 
+def _align_in_graph(
+    maps: Sequence[Tensor], rois: Tensor, levels: Tensor, strides: Sequence[float], size: int, sampling_ratio: int
+) -> Tensor:
+    if len(maps) == 1:
+        return _align_with_torchvision(maps[0], rois, 1 / strides[0], size, sampling_ratio)
+    rows = [(levels == level).nonzero()[:, 0] for level in range(len(maps))]
+    pooled = [
+        _align_with_torchvision(feats, rois[own], 1 / stride, size, sampling_ratio)
+        for feats, own, stride in zip(maps, rows, strides)
+    ]
+    return torch.cat(pooled)[torch.cat(rows).argsort()]
+
+
 def roi_align(
     maps: Sequence[Tensor], rois: Tensor, levels: Tensor, strides: Sequence[float], size: int, sampling_ratio: int = 0
 ) -> Tensor:
@@ -146,8 +159,8 @@ def roi_align(
     Returns:
         [R, C, size, size], in the maps' type. Where the samples lie is worked out in float32 or better.
     """
-    if exporting() and len(maps) == 1:
-        return _align_with_torchvision(maps[0], rois, 1 / strides[0], size, sampling_ratio)
+    if exporting():
+        return _align_in_graph(maps, rois, levels, strides, size, sampling_ratio)
     precision = torch.promote_types(maps[0].dtype, torch.float32)
     rois = rois.detach().to(precision)
     output = maps[0].new_empty(len(rois), maps[0].shape[1], size, size)

@@ -1,10 +1,16 @@
 """Soft-NMS (Bodla et al. 2017)."""
 
+from typing import Any, TypeVar
+
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
+
+from mmrel.ops.overlap import pairwise_iou
 
 _GONE = -np.inf
+_Array = TypeVar("_Array", np.ndarray, Tensor)
 
 
 def soft_nms(
@@ -57,9 +63,31 @@ def soft_nms(
     return rows, scores.new_tensor(np.array(kept_scores, dtype=remaining.dtype))
 
 
-def _decay(iou: np.ndarray, method: str, iou_threshold: float, sigma: float) -> np.ndarray:
+def soft_nms_in_graph(
+    boxes: Tensor, scores: Tensor, method: str, iou_threshold: float, sigma: float, min_score: float, limit: int
+) -> tuple[Tensor, Tensor]:
+    """`soft_nms` for an exported graph, whose loop cannot stop early: it takes `limit` turns of a few steps each."""
+    boxes = F.pad(boxes, (0, 0, 0, 1))  # One more, so that there is always a best one.
+    remaining = F.pad(scores, (0, 1))  # 0 once a box is taken.
+    all_rows = torch.arange(boxes.shape[0])
+    decays = _decay(pairwise_iou(boxes, boxes).float(), method, iou_threshold, sigma)  # [N + 1, N + 1]
+    decays = decays * (all_rows[:, None] != all_rows)
+
+    taken_rows, taken_scores = [], []
+    for _ in range(limit):
+        best_score, best = remaining.topk(1)
+        taken_rows.append(best)
+        taken_scores.append(best_score)
+        remaining = remaining * decays[best][0]
+    rows, lowered = torch.cat(taken_rows), torch.cat(taken_scores)
+    is_kept = (lowered >= min_score) & (lowered > 0)
+    return rows[is_kept], lowered[is_kept]
+
+
+def _decay(iou: _Array, method: str, iou_threshold: float, sigma: float) -> _Array:
     """What the scores of boxes that overlap a better one by `iou` are multiplied by."""
+    library: Any = torch if isinstance(iou, Tensor) else np
     if method == "gaussian":
-        return np.exp(-(iou**2) / sigma)
-    past_threshold = 1 - iou if method == "linear" else 0
-    return np.where(iou < iou_threshold, 1, past_threshold)
+        return library.exp(-(iou**2) / sigma)
+    past_threshold = 1 - iou if method == "linear" else 0.0
+    return library.where(iou < iou_threshold, 1.0, past_threshold)

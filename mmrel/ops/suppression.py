@@ -9,7 +9,7 @@ from torch import Tensor
 from mmrel.errors import MMRelError
 from mmrel.ops.exporting import exporting
 from mmrel.ops.ranking import best_within
-from mmrel.ops.soft_nms import soft_nms
+from mmrel.ops.soft_nms import soft_nms, soft_nms_in_graph
 
 _AT_ONCE = 1000  # Past so many boxes, a CPU loses more on comparing different groups than on a call for each.
 _SOFT_NMS_DEFAULTS: dict[str, Any] = dict(method="linear", iou_threshold=0.3, sigma=0.5, min_score=1e-3)  # mmcv's
@@ -73,14 +73,18 @@ def best_survivors(
     return best_among(torch.arange(scores.shape[0], device=scores.device))
 
 
-def suppress(boxes: Tensor, scores: Tensor, groups: Tensor, settings: dict, limit: int) -> tuple[Tensor, Tensor]:
+def suppress(boxes: Tensor, scores: Tensor, groups: Tensor, settings: dict | None, limit: int) -> tuple[Tensor, Tensor]:
     """The best `limit` rows and their scores. `settings` is an mmdet config's `nms`, with mmcv's defaults."""
+    if settings is None:  # As a DETR's config has it.
+        rows = scores.argsort(descending=True, stable=True)[:limit]
+        return rows, scores[rows]
     options = dict(settings)
     kind = options.pop("type", None)
     if kind == "nms" and "iou_threshold" in options:
         rows = grouped_nms(boxes, scores, groups, options["iou_threshold"])[:limit]
         return rows, scores[rows]
     if kind == "soft_nms" and options.keys() <= _SOFT_NMS_DEFAULTS.keys():
-        rows, lowered = soft_nms(_moved_apart(boxes, groups), scores, limit=limit, **(_SOFT_NMS_DEFAULTS | options))
+        run = soft_nms_in_graph if exporting() else soft_nms
+        rows, lowered = run(_moved_apart(boxes, groups), scores, limit=limit, **(_SOFT_NMS_DEFAULTS | options))
         return rows.to(boxes.device), lowered
     raise MMRelError(f"{settings} is neither type='nms' with an iou_threshold, nor type='soft_nms' with its keys.")

@@ -11,6 +11,8 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
+from mmrel.ops.exporting import exporting
+
 
 @dataclass
 class Detections:
@@ -41,10 +43,9 @@ class Detections:
         cls, boxes: Tensor, scores: Tensor, labels: Tensor, images: Tensor, feats: Tensor, num_classes: int
     ) -> Detections:
         """For boxes without a class distribution: the label gets its score, and the background the rest."""
-        probs = scores.new_zeros(len(scores), num_classes + 1)
-        probs.scatter_(1, labels[:, None], scores[:, None])
-        probs[:, -1] = (1 - scores).clamp(min=0)
-        return cls(boxes, scores, labels, images, torch.arange(len(boxes), device=boxes.device), feats, probs)
+        is_label = labels[:, None] == torch.arange(num_classes, device=labels.device)  # [M, C]
+        probs = torch.cat([is_label * scores[:, None], (1 - scores[:, None]).clamp(min=0)], dim=1)
+        return cls(boxes, scores, labels, images, torch.arange(boxes.shape[0], device=boxes.device), feats, probs)
 
     @classmethod
     def without_features(
@@ -90,6 +91,8 @@ class Detections:
 
     def compact(self) -> Detections:
         """Without the regions that no detection points to."""
+        if exporting():  # They cost a graph nothing but memory.
+            return self
         used, regions = self.regions.unique(return_inverse=True)
         return replace(self, regions=regions, feats=self.feats[used], probs=self.probs[used])
 
@@ -127,6 +130,8 @@ class Detections:
         return replace(self, boxes=torch.minimum(self.boxes.relu(), ends))
 
     def counts(self, batch_size: int) -> list[int]:
+        if batch_size == 1:
+            return [self.images.shape[0]]
         return self.images.bincount(minlength=batch_size).tolist()
 
     def by_image(self, batch_size: int) -> list[InstanceData]:
@@ -138,4 +143,4 @@ class Detections:
 
 def image_indices(per_image: Sequence[Tensor]) -> Tensor:
     """For the rows of `torch.cat(per_image)`, which image each came from."""
-    return torch.cat([torch.full((len(rows),), i, device=rows.device) for i, rows in enumerate(per_image)])
+    return torch.cat([rows.new_full(rows.shape[:1], i, dtype=torch.long) for i, rows in enumerate(per_image)])

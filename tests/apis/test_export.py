@@ -1,99 +1,190 @@
-import subprocess
-import sys
+import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from mmengine.config import Config
-from mmengine.structures import InstanceData
+from PIL import Image
 
-from mmrel.apis import SceneGraphInferencer, export
-from mmrel.engine.checkpoints.building import build_model
-from mmrel.engine.checkpoints.files import SHIPPED_MODEL, open_checkpoint, save_model
-from mmrel.engine.checkpoints.trained_model import given_boxes_model
+from mmrel.apis import export
+from mmrel.apis.torch_model import TorchModel
+from mmrel.engine.checkpoints.files import open_checkpoint, save_model
+from mmrel.engine.configs import load_config, with_label_counts
 from mmrel.errors import MMRelError
-from mmrel.formats.folder import open_folder
-from mmrel.structures import instances_of
-from tests import formulas
-from tests.helpers import ROOT, random_boxes, sample_of, with_parts
+from mmrel.models import RelationDetector
+from mmrel.runtime import OnnxModel
+from tests.helpers import ROOT, TINY_VIT, with_parts
 
 onnxruntime = pytest.importorskip("onnxruntime")
 
+RELEASED = ROOT / "tests" / "released"
+SCENE = Image.open(RELEASED / "scene.png").convert("RGB")
 
-def run(session, **inputs):
-    return session.run(None, {name: np.asarray(values) for name, values in inputs.items()})
+
+def saved(trained, path, **model_options):
+    cfg = Config(dict(model=trained.model, test_dataloader=dict(dataset=dict(pipeline=trained.pipeline))))
+    cfg.merge_from_dict({f"model.{key}": value for key, value in model_options.items()})
+    save_model(trained.weights, cfg, dict(classes=trained.classes, predicates=trained.predicates), path)
+    return path
 
 
-def assert_same_triplets(outputs, relations):
-    subjects, objects, scores = outputs
-    theirs = {(s, o): row for s, o, row in zip(subjects.tolist(), objects.tolist(), scores)}
-    ends = list(zip(relations.subjects.tolist(), relations.objects.tolist()))
-    assert set(ends) <= theirs.keys() and bool(ends) == bool(theirs)
-    found = [theirs[pair][label] for pair, label in zip(ends, relations.labels.tolist())]
-    np.testing.assert_allclose(found, relations.scores, atol=1e-4)
+def assert_matches_torch(checkpoint, file, longer_side=128, **options):
+    """On images that need no resizing, to rounding. Returns the scenes."""
+    reference, exported = TorchModel(checkpoint, device="cpu", **options), OnnxModel(file)
+    assert (exported.classes, exported.predicates) == (list(reference.classes), list(reference.predicates))
+    scenes = []
+    for size in ((longer_side, 70), (45, longer_side)):
+        rgb = np.asarray(SCENE.resize(size))
+        expected, found = reference(rgb), exported(rgb)
+        np.testing.assert_allclose(found.scores, expected.scores, atol=1e-4)
+        np.testing.assert_allclose(found.boxes, expected.boxes, atol=0.01)
+        np.testing.assert_array_equal(found.labels, expected.labels)
+        np.testing.assert_allclose(found.relation_scores, expected.relation_scores, rtol=1e-3)
+        assert sorted(found.relations.tolist()) == sorted(expected.relations.tolist())
+        scenes.append(found)
+    return scenes
 
 
 @pytest.fixture(scope="module")
-def shipped_head(tmp_path_factory):
-    return export("default", tmp_path_factory.mktemp("onnx"))[0]
+def exported_drnet(tmp_path_factory):
+    lines = []
+    (file,) = export(RELEASED / "drnet.pth", tmp_path_factory.mktemp("onnx") / "model.onnx", report=lines.append)
+    return file, "\n".join(lines)
 
 
-def test_the_shipped_head_matches_torch_on_vrd_and_on_any_number_of_boxes(shipped_head, request):
-    session, model = onnxruntime.InferenceSession(shipped_head), build_model(open_checkpoint(SHIPPED_MODEL))
-    vars(model.relation_head).update(distinct=0, max_per_img=1000, score_thr=0)
-
-    def compare(given, size):
-        sample = sample_of([])
-        sample.set_metainfo(dict(img_shape=size[::-1]))
-        sample.given_instances = given
-        with torch.no_grad():
-            (sample,) = model.predict(torch.zeros(1, 0, 1, 1), [sample])
-        inputs = dict(boxes=given.bboxes, scores=given.scores, labels=given.labels, image_size=np.float32(size))
-        assert_same_triplets(run(session, **inputs), sample.pred_relations)
-
-    for n in (0, 1, 2, 60):
-        compare(InstanceData(bboxes=random_boxes(n), scores=torch.ones(n), labels=torch.randint(100, (n,))), (99, 98))
-    for scene in open_folder(request.getfixturevalue("real_data") / "vrd").split("test").scenes[:20]:
-        compare(instances_of(scene), (scene.width, scene.height))
+def test_a_scene_graph_model_matches_torch_and_says_so(exported_drnet):
+    file, report = exported_drnet
+    assert all(len(scene.relations) for scene in assert_matches_torch(RELEASED / "drnet.pth", file))
+    assert "(empty)" in report and "(crowded)" in report and "ONNX, ms" in report
+    assert str(ROOT).encode() not in file.read_bytes()
 
 
-def test_the_example_needs_no_torch_and_the_file_holds_no_paths(shipped_head):
-    code = "import sys, runpy; sys.modules['torch'] = None; runpy.run_path(sys.argv.pop(1), run_name='__main__')"
-    command = [sys.executable, "-c", code, ROOT / "examples" / "onnx_without_torch.py", shipped_head]
-    assert "person ride horse" in subprocess.check_output(command, text=True)
-    assert str(ROOT).encode() not in shipped_head.read_bytes()
+def test_onnxruntime_alone_runs_it_on_an_image_of_any_size(exported_drnet):
+    session = onnxruntime.InferenceSession(exported_drnet[0])
+    assert [one.name for one in session.get_outputs()] == ["boxes", "scores", "labels", "triplets", "triplet_scores"]
+    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == ["disc", "square", "triangle"]
+
+    small = np.asarray(SCENE.resize((128, 90)))
+    boxes, *_ = session.run(None, dict(image=small))
+    large_boxes, *_ = session.run(None, dict(image=small.repeat(3, axis=0).repeat(3, axis=1)))
+    np.testing.assert_allclose(large_boxes, 3 * boxes, atol=0.01)
+    for height, width in ((1, 1), (2, 900), (900, 2)):
+        boxes, *_ = session.run(None, dict(image=np.zeros((height, width, 3), np.uint8)))
+        assert (boxes >= 0).all() and (boxes <= np.array([width, height, width, height]) + 1e-3).all()
+
+
+def test_the_recipes_detector_with_necks_learned_nms_and_relations(tmp_path):
+    cfg = load_config("vit-rcnn_dinov2_small")
+    drnet = load_config("drnet_r18_small").model
+    cfg.merge_from_dict(TINY_VIT | {"model.pairing": dict(max_boxes=4, score_thr=0.0)})
+    cfg.model.update(pair_filter=drnet.pair_filter, relation_head=drnet.relation_head)
+    model = with_label_counts(cfg.model, "abc", "pq")
+    module = with_parts(model)
+    for weight in module.rpn_head.parameters():  # Untrained, it would give every place the same score.
+        torch.nn.init.normal_(weight, std=0.1)
+    trained = replace(open_checkpoint(RELEASED / "drnet.pth"), model=model, weights=module.state_dict())
+    checkpoint = saved(replace(trained, predicates=["p", "q"]), tmp_path / "final.pth")
+
+    (file,) = export(checkpoint, tmp_path / "model.onnx", size=160)
+    assert all(len(scene.relations) for scene in assert_matches_torch(checkpoint, file, 160, size=160))
 
 
 @pytest.mark.slow
-def test_a_head_on_pixels_and_its_filter_match_torch(drnet, scenes, tmp_path):
-    (file,) = export(drnet / "final.pth", tmp_path / "head.onnx")
-    session, inferencer = onnxruntime.InferenceSession(file), SceneGraphInferencer(drnet / "final.pth")
-    for scene, rows in zip(open_folder(scenes).split("val").scenes, (160, 100)):
-        ((_, batch),) = inferencer.preprocess([np.random.default_rng(0).integers(0, 255, (rows, 160, 3), np.uint8)])
-        batch["data_samples"][0].given_instances = given = instances_of(scene)
-        (sample,), pixels = inferencer.forward(batch), inferencer.model.data_preprocessor(batch)["inputs"]
-        sizes = dict(
-            boxes=given.bboxes * torch.tensor(sample.scale_factor * 2), image_size=np.float32(sample.img_shape[::-1])
-        )
-        assert_same_triplets(
-            run(session, scores=given.scores, labels=given.labels, pixels=pixels, **sizes), sample.pred_relations
-        )
+@pytest.mark.parametrize("name", ["faster-rcnn", "relation-rcnn", "relation-rcnn-paper", "drnet-paper", "detr"])
+def test_each_kind_of_model_matches_torch(name, tmp_path):
+    *_, file = export(RELEASED / f"{name}.pth", tmp_path)
+    assert all(len(scene.boxes) for scene in assert_matches_torch(RELEASED / f"{name}.pth", file))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "options", "has_boxes"),
+    [
+        ("drnet", {"test_cfg.rcnn.score_thr": 1.0}, False),
+        ("drnet", {"test_cfg.rcnn.max_per_img": 1}, True),
+        ("drnet", {"pair_filter.score_thr": 1.1}, True),
+        ("drnet-paper", {"test_cfg.rcnn.score_thr": 1.0}, False),
+        ("relation-rcnn", {"post_processor.candidate_thr": 1.0}, False),
+        ("relation-rcnn-paper", {"post_processor.candidate_thr": 1.0}, False),
+    ],
+)
+def test_no_boxes_or_no_pairs_give_empty_outputs(name, options, has_boxes, tmp_path):
+    checkpoint = saved(open_checkpoint(RELEASED / f"{name}.pth"), tmp_path / "final.pth", **options)
+    (file,) = export(checkpoint, tmp_path / "model.onnx")
+    for scene in assert_matches_torch(checkpoint, file):
+        assert bool(len(scene.boxes)) == has_boxes and not len(scene.relations)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("nms", [dict(method="gaussian", sigma=0.3), dict(method="linear", iou_threshold=0.3)])
+def test_soft_nms_matches_torch(nms, tmp_path):
+    options = {"test_cfg.rcnn.nms": dict(nms, type="soft_nms", _delete_=True), "test_cfg.rcnn.max_per_img": 30}
+    checkpoint = saved(open_checkpoint(RELEASED / "faster-rcnn.pth"), tmp_path / "final.pth", **options)
+    (file,) = export(checkpoint, tmp_path / "model.onnx")
+    assert all(len(scene.boxes) > 8 for scene in assert_matches_torch(checkpoint, file))
+
+
+def test_int8_is_written_and_its_accuracy_is_reported(scenes, tmp_path):
+    lines = []
+    (file,) = export(RELEASED / "faster-rcnn.pth", tmp_path, int8=True, data=scenes, report=lines.append)
+    assert "Accuracy on 5 images" in lines[-1] and all(word in lines[-1] for word in ("mAP", "float32", "int8"))
+    assert b"QuantizeLinear" in file.read_bytes() and len(OnnxModel(file)(np.asarray(SCENE)).boxes) == 8
+
+
+def test_a_graph_that_differs_from_torch_is_not_written(monkeypatch, tmp_path):
+    predict = RelationDetector.predict
+
+    def predict_with_a_size_that_is_not_traced(model, inputs, samples, rescale=True):
+        (sample,) = predict(model, inputs, samples, rescale)
+        sample.pred_instances.bboxes = sample.pred_instances.bboxes * int(inputs.shape[3])
+        return [sample]
+
+    monkeypatch.setattr(RelationDetector, "predict", predict_with_a_size_that_is_not_traced)
+    monkeypatch.setattr("mmrel.engine.export.whole_model.read_array", lambda path: np.asarray(SCENE.resize((60, 128))))
+    with pytest.raises(MMRelError, match="agrees with torch on only"):
+        export(RELEASED / "faster-rcnn.pth", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "part"), [("fcos-dense-neck", "the detector FCOS"), ("relation-cascade-mask-rcnn", "CascadeRCNN")]
+)
+def test_other_models_are_refused_by_name(name, part, tmp_path):
+    with pytest.raises(MMRelError, match=part):
+        export(RELEASED / f"{name}.pth", tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_model_without_a_detector_still_gives_its_part(tmp_path):
+    lines = []
+    assert export(RELEASED / "nms-on-candidates.pth", tmp_path, report=lines.append) == [tmp_path / "learned_nms.onnx"]
+    assert "--candidates" in lines[0]
+
+
+@pytest.mark.parametrize(
+    ("out", "options", "cause"),
+    [
+        ("out", dict(int8=True), "needs --data"),
+        ("out", dict(size=0), "between 64 and 4096"),
+        ("out", dict(data="missing"), "no such data set"),
+        ("head.onnx", dict(size=96), "for the whole model"),
+        ("model.safetensors", dict(size=96), "for the whole model"),
+    ],
+)
+def test_wrong_options_are_refused(out, options, cause, tmp_path):
+    with pytest.raises(MMRelError, match=cause):
+        export(RELEASED / "drnet.pth", tmp_path / out, **options)
+    assert not list(tmp_path.iterdir())
+
+
+def test_no_file_is_overwritten(exported_drnet):
     with pytest.raises(MMRelError, match="exists already"):
-        export(drnet / "final.pth", file)
-    with pytest.raises(MMRelError, match="nothing to export"):
-        export(drnet / "detector" / "final.pth", tmp_path)
+        export(RELEASED / "drnet.pth", exported_drnet[0].parent)
 
 
-@pytest.mark.parametrize("rescorer", ["NeighbourRescorer", pytest.param("RankRescorer", marks=pytest.mark.slow)])
-def test_learned_nms_matches_torch_on_any_number_of_boxes(rescorer, tmp_path):
-    stand_in = given_boxes_model("", list("abc"))
-    stand_in.model.post_processor = dict(type="LearnedNMS", rescorer=dict(type=rescorer))
-    model = with_parts(stand_in.model).eval()
-    formulas.randomised(model.post_processor, std=0.05).float()
-    cfg = Config(dict(model=stand_in.model, test_dataloader=dict(dataset=dict(pipeline=stand_in.pipeline))))
-    save_model(model.state_dict(), cfg, dict(classes="abc"), tmp_path / "model.pth")
-    session = onnxruntime.InferenceSession(export(tmp_path / "model.pth", tmp_path)[0])
-    for n in (0, 1, 5, 90, 900):
-        inputs = dict(boxes=random_boxes(n, size=300), scores=torch.rand(n), labels=torch.randint(3, (n,)))
-        for theirs, ours in zip(run(session, **inputs), model.post_processor(**inputs), strict=True):
-            np.testing.assert_allclose(theirs, ours, atol=1e-3)
+def test_the_runtime_names_what_is_wrong_with_a_file(exported_drnet, tmp_path):
+    (tmp_path / "cut.onnx").write_bytes(exported_drnet[0].read_bytes()[:5000])
+    for name, cause in (("cut.onnx", "cannot load it"), ("absent.onnx", "no such file")):
+        with pytest.raises(MMRelError, match=cause):
+            OnnxModel(tmp_path / name)

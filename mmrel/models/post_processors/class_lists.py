@@ -98,6 +98,6 @@ def full_class_lists(candidates: Detections, limit: int, min_best_score: float, 
     class_scores = torch.where(is_of_class, candidates.scores, _EMPTY)
     class_scores = F.pad(class_scores, (0, limit), value=_EMPTY)  # There may be fewer candidates than `limit`.
     scores, rows = class_scores.topk(limit, dim=1)  # [L, K]
-    class_is_strong = scores[:, :1] >= min_best_score
-    valid = (scores >= 0) & class_is_strong
+    class_is_strong = scores[:, 0] >= min_best_score
+    rows, valid = rows[class_is_strong], scores[class_is_strong] >= 0
     return ClassLists(rows=rows * valid, valid=valid, images=torch.zeros_like(rows[:, 0]))

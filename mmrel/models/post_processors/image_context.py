@@ -17,7 +17,7 @@ class ImageContext(nn.Module):
 
     def forward(self, log_sizes: Tensor, scores: Tensor, labels: Tensor, images: Tensor) -> Tensor:
         """[N, channels], from four tensors [N]."""
-        num_classes = len(self.present)
+        num_classes = self.present.shape[0]
         num_images = 1 if exporting() or not len(images) else int(images.max()) + 1
         groups = images * num_classes + labels  # One for each class of each image.
         zeros = scores.new_zeros(num_images * num_classes)

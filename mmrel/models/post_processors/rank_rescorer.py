@@ -88,9 +88,13 @@ class RankRescorer(Rescorer):
         self.register_buffer("rank_waves", rank_waves, persistent=False)
 
     def shortlist(self, candidates: Detections, max_per_img: int) -> Tensor:
-        min_best_score = 0.0 if self.training else self.class_thr
-        lists = class_lists(candidates, self.num_candidates, min_best_score)
+        lists = self._lists(candidates, min_best_score=0.0 if self.training else self.class_thr)
         return lists.rows[lists.valid].sort().values
+
+    def _lists(self, candidates: Detections, min_best_score: float) -> ClassLists:
+        if exporting():
+            return full_class_lists(candidates, self.num_candidates, min_best_score, self.num_classes)
+        return class_lists(candidates, self.num_candidates, min_best_score)
 
     def forward(self, candidates: Detections, lists: ClassLists) -> Tensor:
         """The logits of s1, [L, K, T]. They are never in 16 bits, also under autocast.
@@ -196,10 +200,7 @@ class RankRescorer(Rescorer):
         return dict(loss_nms=total / (self.num_candidates * len(self.thresholds) * len(samples)))
 
     def rescore(self, candidates: Detections) -> Detections:
-        if exporting():
-            lists = full_class_lists(candidates, self.num_candidates, self.class_thr, self.num_classes)
-        else:
-            lists = class_lists(candidates, self.num_candidates)
+        lists = self._lists(candidates, min_best_score=0.0)
         chances = self(candidates, lists).sigmoid().mean(dim=2)  # [L, K]
         factors = torch.zeros_like(candidates.scores).index_put((lists.rows[lists.valid],), chances[lists.valid])
         return replace(candidates, scores=candidates.scores * factors)

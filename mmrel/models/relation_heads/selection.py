@@ -42,7 +42,7 @@ def select_triplets(pairs: Pairs, scores: Tensor, limits: TripletLimits) -> Inst
 
     top_scores, top_labels = scores.topk(per_pair, dim=1)  # [P, K]
     triplet_scores = top_scores.flatten()  # [P × K], as all that follows
-    pair_rows = torch.arange(len(pairs), device=scores.device).repeat_interleave(per_pair)
+    pair_rows = torch.arange(triplet_scores.shape[0], device=scores.device) // per_pair
     images = pairs.images[pair_rows]
     chosen = best_within(images, triplet_scores, limits.max_per_img)
     if limits.min_pairs:

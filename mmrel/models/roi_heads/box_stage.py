@@ -17,6 +17,7 @@ from mmrel.errors import MMRelError
 from mmrel.models.roi_heads.selection import Selection
 from mmrel.models.substitution import InputRecorder, StandIn, substituted
 from mmrel.ops.box_pairs import BoxPairs
+from mmrel.ops.exporting import exporting
 from mmrel.ops.linear import linear
 
 
@@ -46,7 +47,7 @@ def related_forward(
         What mmdet's `_bbox_forward` does, and as `head_feats` [R, D] what the classifier read.
     """
     pooled = extractor(x[: extractor.num_inputs], rois)  # [R, C, 7, 7]
-    counts = rois[:, 0].long().bincount(minlength=len(x[0])).tolist()
+    counts = [rois.shape[0]] if exporting() else rois[:, 0].long().bincount(minlength=len(x[0])).tolist()
     pairs = _box_pairs(rois[:, 1:], counts, num_keys or counts)
     classifier = InputRecorder(head.fc_cls)
     parts: dict[str, nn.Module] = {"fc_cls": classifier}
@@ -84,7 +85,7 @@ def _box_pairs(boxes: Tensor, counts: list[int], num_keys: list[int]) -> BoxPair
     """Each image's boxes against the first `num_keys` of them, padded to one length."""
     queries = pad_sequence(list(boxes.split(counts)), batch_first=True)  # [B, N, 4]
     keys = queries[:, : max(num_keys)]  # [B, M, 4]
-    if min(num_keys) == max(num_keys):
+    if exporting() or min(num_keys) == max(num_keys):
         return BoxPairs(queries, keys)
     is_key = torch.arange(max(num_keys), device=boxes.device) < boxes.new_tensor(num_keys)[:, None]  # [B, M]
     return BoxPairs(queries, keys, is_key)

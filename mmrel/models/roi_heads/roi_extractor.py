@@ -17,11 +17,17 @@ class FastRoIExtractor(SingleRoIExtractor):
     Boxes stay float32 under mixed precision.
     """
 
-    def forward(self, feats: Sequence[Tensor], rois: Tensor, roi_scale_factor: float | None = None) -> Tensor:
+    @property
+    def uses_own_op(self) -> bool:
+        """Whether its layers pool as mmrel's RoIAlign does."""
         layer = self.roi_layers[0]
         is_roi_align = isinstance(layer, RoIAlign) and layer.aligned and layer.pool_mode == "avg"
         is_square = layer.output_size[0] == layer.output_size[1]
-        if rois.is_cuda or not is_roi_align or not is_square or roi_scale_factor is not None:
+        return is_roi_align and is_square
+
+    def forward(self, feats: Sequence[Tensor], rois: Tensor, roi_scale_factor: float | None = None) -> Tensor:
+        layer = self.roi_layers[0]
+        if rois.is_cuda or not self.uses_own_op or roi_scale_factor is not None:
             # mmcv's ops read raw memory as NCHW, and mmdet gives the boxes the type of the maps.
             maps = [level.float().contiguous() for level in feats]
             return super().forward(maps, rois, roi_scale_factor)

@@ -17,6 +17,8 @@ from torch import Tensor
 
 from mmrel.errors import MMRelError
 from mmrel.models.post_processors.learned_nms import shifted
+from mmrel.ops.exporting import exporting
+from mmrel.ops.suppression import suppress
 from mmrel.structures import Detections
 from mmrel.structures.detections import image_indices
 
@@ -102,8 +104,20 @@ class DetectionSource(ABC):
 
     def suppress(self, candidates: Detections, batch_size: int) -> Detections:
         """The detector's own NMS, and the test config's `score_shift` of the logits. Each image's best come first."""
-        if not len(candidates):
+        if exporting():  # One image, and no call into mmcv.
+            rows, scores = suppress(
+                candidates.boxes, candidates.scores, candidates.labels, self.test_cfg.get("nms"), self.max_per_img
+            )
+        elif len(candidates):
+            rows, scores = self._suppress_with_mmcv(candidates, batch_size)
+        else:
             return candidates
+        if self.test_cfg.get("score_shift"):
+            scores = shifted(scores, scores.new_tensor(self.test_cfg["score_shift"]))
+        return replace(candidates[rows], scores=scores)
+
+    def _suppress_with_mmcv(self, candidates: Detections, batch_size: int) -> tuple[Tensor, Tensor]:
+        """The rows that are kept, and their scores."""
         cap = self.test_cfg.get("max_per_img", 0)
         best = slice(cap if cap > 0 else None)
         kept_rows, kept_scores = [], []
@@ -113,10 +127,7 @@ class DetectionSource(ABC):
             survivors, keep = batched_nms(own.boxes, own.scores, own.labels, self.test_cfg.get("nms"))  # [K, 5], [K]
             kept_rows.append(rows[keep[best]])
             kept_scores.append(survivors[best, 4])  # Soft-NMS lowers them.
-        scores = torch.cat(kept_scores)
-        if self.test_cfg.get("score_shift"):
-            scores = shifted(scores, scores.new_tensor(self.test_cfg["score_shift"]))
-        return replace(candidates[torch.cat(kept_rows)], scores=scores)
+        return torch.cat(kept_rows), torch.cat(kept_scores)
 
     def finish(
         self, maps: Sequence[Tensor], results: list[InstanceData], samples: SampleList, rescale: bool

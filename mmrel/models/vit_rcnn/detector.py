@@ -76,8 +76,9 @@ class ViTRCNN(TwoStageDetector):
         return self._cache.get("tokens", [image], lambda: self._run_vit(image))["tokens"].float()
 
     def _run_vit(self, image: Tensor) -> dict[str, Tensor]:
-        longer_side = max(image.shape[1:])
-        size = [self.patch_size * max(round(self.num_patches * side / longer_side), 1) for side in image.shape[1:]]
+        sides = torch.tensor(image.shape[1:], dtype=torch.float64)  # As a tensor, they stay free in an exported graph.
+        grid = (self.num_patches * sides / sides.max()).round().clamp(min=1).long()
+        size = list(self.patch_size * grid)
         maps = self.backbone(F.interpolate(image[None], size, mode="bilinear", antialias=True))
         layers = [F.layer_norm(level[0].permute(1, 2, 0).float(), level.shape[1:2]) for level in maps]
         return dict(tokens=torch.cat(layers, dim=2).half())  # Half the disk, and the same values with no cache.

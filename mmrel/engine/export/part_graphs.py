@@ -1,16 +1,21 @@
 """Learned NMS and the relation parts as modules from tensors to tensors, for one image."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import Tensor
 
-from mmrel.errors import MMRelError
-from mmrel.models import ViTRCNN
+from mmrel.engine.export.tracing import Graph, write_onnx
 from mmrel.models.post_processors import RankRescorer
 from mmrel.structures import Detections, ImageBatch
+
+
+def write_part(model: Any, part: str, file: Path) -> None:
+    """`part` is "post_processor" or "relation_head"."""
+    graph = SuppressionGraph(model) if part == "post_processor" else RelationGraph(model)
+    write_onnx(graph, {kind: list(model.dataset_meta[kind]) for kind in ("classes", "predicates")}, file)
 
 
 def _example_boxes() -> dict[str, Tensor]:
@@ -19,7 +24,7 @@ def _example_boxes() -> dict[str, Tensor]:
     return dict(boxes=boxes, scores=torch.linspace(0.9, 0.5, 7), labels=torch.zeros(7, dtype=torch.long))
 
 
-class SuppressionGraph(nn.Module):
+class SuppressionGraph(Graph):
     """`LearnedNMS.forward`. Only the paper's network cannot do without `feats`."""
 
     outputs = ("kept_boxes", "kept_scores", "kept_labels", "rows")
@@ -32,19 +37,15 @@ class SuppressionGraph(nn.Module):
         if isinstance(rescorer, RankRescorer) and rescorer.in_channels:
             self.example["feats"] = torch.ones(7, rescorer.in_channels)
 
-    def forward(self, boxes: Tensor, scores: Tensor, labels: Tensor, feats: Tensor | None = None) -> tuple[Tensor, ...]:
-        if isinstance(self.learned.rescorer, RankRescorer):  # Its lists shortlist, and their padding needs one row.
-            scores = F.pad(torch.where(scores > self.learned.candidate_thr, scores, -1), (0, 1), value=-1)
-            candidates = Detections.without_features(F.pad(boxes, (0, 0, 0, 1)), scores, F.pad(labels, (0, 1)))
-            candidates = candidates if feats is None else replace(candidates, feats=F.pad(feats, (0, 0, 0, 1)))
-        else:
-            candidates = Detections.without_features(boxes, scores, labels)
-            candidates = candidates[self.learned.shortlist(candidates)]
-        found = self.learned.predict(candidates, shortlisted=True)
+    def compute(self, boxes: Tensor, scores: Tensor, labels: Tensor, feats: Tensor | None = None) -> tuple[Tensor, ...]:
+        candidates = Detections.without_features(boxes, scores, labels)
+        if feats is not None:
+            candidates = replace(candidates, feats=feats)
+        found = self.learned.predict(candidates)
         return found.boxes, found.scores, found.labels, found.regions
 
 
-class RelationGraph(nn.Module):
+class RelationGraph(Graph):
     """The model's `Relater` on given boxes, with the backbone if the head looks at pixels."""
 
     outputs = ("subjects", "objects", "predicate_scores")
@@ -56,16 +57,11 @@ class RelationGraph(nn.Module):
         head = model.relation_head
         cues = getattr(head, "cues", None)  # What a head of the user's own reads is not known.
         if head.map_channels and (cues is None or "appearance" in cues):
-            if isinstance(model.base, ViTRCNN):
-                raise MMRelError(
-                    "This relation head reads the maps of a ViTRCNN, which cannot be exported to ONNX. Its learned NMS "
-                    "can, from post_processor/final.pth, and so can a drnet_boxes that is trained on the same data."
-                )
             self.example["pixels"] = torch.zeros(1, 3, 96, 128)
         if head.feat_channels and getattr(head, "unary", "appearance") == "appearance":
             self.example["feats"] = torch.ones(7, head.feat_channels)
 
-    def forward(
+    def compute(
         self,
         boxes: Tensor,
         scores: Tensor,
