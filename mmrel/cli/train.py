@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_candidates(parser)
     parser.add_argument("--load-from", metavar="CHECKPOINT", help="fine-tune this; its labels carry over by name")
     parser.add_argument("--minutes", type=float, metavar="N", help="without a config, the time for boxes; default: 30")
-    parser.add_argument("--stage", help="train only this stage: detector, post_processor, pair_filter or relation_head")
+    parser.add_argument("--stage", help="train only this stage: detector, roi_head, post_processor and so on")
     about_resume = "go on from the latest checkpoint, or this one; a finished run goes on if it gets more epochs"
     parser.add_argument("--resume", nargs="?", const="auto", metavar="CHECKPOINT", help=about_resume)
     parser.add_argument("--auto-scale-lr", action="store_true", help="scale the learning rate with the batch size")

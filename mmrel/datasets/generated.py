@@ -4,6 +4,7 @@
 one) show only in the pixels. A pair can have several predicates, and every true relation is annotated.
 """
 
+from collections.abc import Callable
 from itertools import permutations
 from pathlib import Path
 
@@ -22,14 +23,27 @@ _MAX_COVER = 0.35  # Of the smaller box, so that no shape is hidden.
 
 def write_scenes(folder: Path, num_train: int = 300, num_val: int = 40, seed: int = 0) -> None:
     """Write train.json, val.json and images/ into `folder`."""
+    write_generated(folder, generate_scene, CLASSES, PREDICATES, num_train, num_val, seed)
+
+
+def write_generated(
+    folder: Path,
+    generate: Callable[[np.random.Generator, str], tuple[Image.Image, Scene]],
+    classes: list[str],
+    predicates: list[str],
+    num_train: int,
+    num_val: int,
+    seed: int = 0,
+) -> None:
+    """A data set of the scenes that `generate` draws, each from a file name."""
     (folder / "images").mkdir(parents=True, exist_ok=True)
     for number, (split, count) in enumerate({"train": num_train, "val": num_val}.items()):
         rng, scenes = np.random.default_rng([seed, number]), []
         for i in range(count):
-            image, scene = generate_scene(rng, f"{split}_{i:04d}.png")
+            image, scene = generate(rng, f"{split}_{i:04d}.png")
             image.save(folder / "images" / scene.name)
             scenes.append(scene)
-        write_coco(Annotations(split, scenes, CLASSES, PREDICATES), folder / f"{split}.json")
+        write_coco(Annotations(split, scenes, classes, predicates), folder / f"{split}.json")
 
 
 def generate_scene(rng: np.random.Generator, name: str) -> tuple[Image.Image, Scene]:

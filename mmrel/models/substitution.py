@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 
 @contextmanager
-def substituted(module: nn.Module, parts: Mapping[str, nn.Module]) -> Iterator[Any]:
+def substituted(module: nn.Module, parts: Mapping[str, nn.Module | None]) -> Iterator[Any]:
     """A twin of `module` that has `parts` in place of its own, and shares all else with it.
 
     Args:
@@ -26,7 +26,7 @@ def substituted(module: nn.Module, parts: Mapping[str, nn.Module]) -> Iterator[A
     twin = copy.copy(module)
     twin._modules = dict(module._modules)
     before = dict(vars(twin))
-    deeper: dict[str, dict[str, nn.Module]] = {}
+    deeper: dict[str, dict[str, nn.Module | None]] = {}
     for path, part in parts.items():
         child, _, rest = path.partition(".")
         if rest:

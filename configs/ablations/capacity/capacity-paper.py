@@ -1,2 +1,2 @@
-_base_ = "../../small/relation-rcnn_r18_small.py"
+_base_ = "../../small/relation-neck.py"
 model = dict(roi_head=dict(neck=dict(geometry="SinusoidalGeometry", offsets=False, normalise=False, zero_start=False)))

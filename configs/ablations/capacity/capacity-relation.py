@@ -1,1 +1,1 @@
-_base_ = "../../small/relation-rcnn_r18_small.py"
+_base_ = "../../small/relation-neck.py"

@@ -1,4 +1,6 @@
 # Is the gain only that of more parameters?
+_base_ = "../../_base_/head_study.py"
+
 rows = {
     "plain": "capacity-plain.py",
     "wide": "capacity-wide.py",
@@ -8,4 +10,3 @@ rows = {
     "relation, the paper's": "capacity-paper.py",
     "relation": "capacity-relation.py",
 }
-options = {"model.post_processor": None}  # Plain NMS, so that only the head differs.

@@ -1,4 +1,6 @@
 # How should boxes enter the relation module?
+_base_ = "../../_base_/head_study.py"
+
 rows = {
     "none": "geometry-none.py",
     "unary": "geometry-unary.py",
@@ -6,4 +8,3 @@ rows = {
     "overlap": "geometry-overlap.py",
     "overlap and offsets": "geometry-offsets.py",
 }
-options = {"model.post_processor": None}  # Plain NMS, so that only the head differs.

@@ -1,4 +1,6 @@
 # How many heads?
+_base_ = "../../_base_/head_study.py"
+
 rows = {
     "1": "heads-1.py",
     "2": "heads-2.py",
@@ -7,4 +9,3 @@ rows = {
     "16": "heads-16.py",
     "32": "heads-32.py",
 }
-options = {"model.post_processor": None}  # Plain NMS, so that only the head differs.

@@ -1,4 +1,6 @@
 # How many modules after each of the two layers?
+_base_ = "../../_base_/head_study.py"
+
 rows = {
     "1, 0": "modules-1-0.py",
     "0, 1": "modules-0-1.py",
@@ -6,4 +8,3 @@ rows = {
     "2, 2": "modules-2-2.py",
     "4, 4": "modules-4-4.py",
 }
-options = {"model.post_processor": None}  # Plain NMS, so that only the head differs.

@@ -50,9 +50,9 @@ def given_boxes_model(source: str, classes: Sequence[str]) -> TrainedModel:
 
 
 def without_parts(weights: dict[str, Tensor], *parts: str) -> dict[str, Tensor]:
-    """A state dict without the weights of these top-level modules."""
+    """A state dict without the weights of these modules."""
     result = copy.copy(weights)  # With its modules' versions, which a new dict would lack.
     for name in weights:
-        if name.partition(".")[0] in parts:
+        if name.startswith(tuple(f"{part}." for part in parts)):
             del result[name]
     return result

@@ -8,9 +8,9 @@ from mmrel.engine.checkpoints.trained_model import TrainedModel
 from mmrel.engine.configs import load_config, nested_dicts, replaced, with_pipelines
 from mmrel.engine.training.stages import training_pipeline
 from mmrel.errors import MMRelError
-from mmrel.models.detectors import STAGES
+from mmrel.models.detectors import PARTS
 
-_NOT_TAKEN_OVER = (*STAGES, "pairing", "class_map", "applies_nms", "trains")
+_NOT_TAKEN_OVER = (*PARTS, "pairing", "class_map", "applies_nms", "trains")
 _CROP = dict(type="RandomCrop", crop_type="relative_range", crop_size=(0.7, 0.7), allow_negative_crop=True)
 
 

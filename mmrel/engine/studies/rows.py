@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
-from mmrel.engine.configs import load_config
+from mmrel.engine.configs import load_config, with_options
 from mmrel.engine.judging.comparison import compare_suppression
 from mmrel.engine.studies.runs import Runs, file_state
 from mmrel.engine.studies.study import Study
 from mmrel.engine.testing.scoring import loaded_runner
+from mmrel.engine.training.stages import stages_of
 from mmrel.errors import MMRelError
 
 _ALSO_FOR_TESTING = ("model.amp", "test_", "launcher", "log_level")
@@ -32,7 +33,8 @@ def score_rows(
     sweep = {name: row.nms for name, row in study.rows.items() if row.nms}
     shared = study.options | training_options
     test_options = {key: value for key, value in shared.items() if key.startswith(_ALSO_FOR_TESTING)} | test_options
-    if not detector and study.detector:
+    builds_on_detector = bool(sweep) or any(stages_of(with_options(cfg, shared)) != ["detector"] for cfg in configs.values())
+    if not detector and study.detector and builds_on_detector:  # With a `base`, rows may train end to end.
         detector = runs.trained(study.detector.stem, load_config(study.detector), training_options, seed=0)
 
     results: dict[str, list[dict]] = {name: [] for name in study.rows}
@@ -49,7 +51,7 @@ def score_rows(
             if detector:
                 options["detector"] = str(detector)
             final = runs.trained(paths[name].stem, cfg, options, seed)
-            metrics = runs.scored(final, test_options)
+            metrics = runs.scored(final, test_options, head_alone=stages_of(cfg) == ["roi_head"])
             if unknown := [metric for metric in study.metrics if metric not in metrics]:
                 raise MMRelError(f"There is no metric {unknown[0]!r}, only {', '.join(metrics)}.")
             results[name].append(metrics | dict(seed=seed))

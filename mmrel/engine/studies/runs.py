@@ -1,6 +1,7 @@
 """Training runs that are found again by what they depend on, so that studies resume and share them."""
 
 import json
+import math
 import shutil
 import statistics
 from collections.abc import Callable
@@ -12,10 +13,11 @@ from mmengine.dist import barrier, is_main_process
 from mmrel.engine.configs import with_options
 from mmrel.engine.digests import annotations_digest, digest
 from mmrel.engine.locking import locked
+from mmrel.engine.runner import QuietRunner
 from mmrel.engine.testing.scoring import loaded_runner
 from mmrel.engine.training.experiment import Experiment
 from mmrel.engine.training.logs import logged_rows
-from mmrel.engine.training.work_folder import FINAL, step_checkpoints
+from mmrel.engine.training.work_folder import CACHE, FINAL, step_checkpoints
 from mmrel.files import replacing
 from mmrel.formats.folder import open_folder
 
@@ -86,20 +88,34 @@ class Runs:
             barrier()
         return values
 
-    def scored(self, final: Path, options: dict) -> dict:
-        """The metrics, and the run's `parameters`, `train_seconds` and `test_seconds` an image."""
-        return self.remembered((file_state(final), options), lambda: _score(final, options))
+    def scored(self, final: Path, options: dict, head_alone: bool) -> dict:
+        """The metrics, and the run's `parameters`, `train_seconds` and `test_seconds` an image.
+
+        Args:
+            head_alone: only the RoI head was trained. It then reads the kept maps, and the time is its own.
+        """
+        frozen_pass = dict(cache_dir=str(self.cache_dir / CACHE), cache_bytes=math.inf)
+        on_kept_maps = {"model.trains": "roi_head", "model.frozen_pass": frozen_pass} if head_alone else {}
+        return self.remembered((file_state(final), options), lambda: _score(final, options | on_kept_maps))
 
 
 def _score(final: Path, options: dict) -> dict:
     with loaded_runner(final, options=options) as runner:
+        files_before = _kept_files(runner)
         metrics = runner.test()
-        step_times, _ = runner.message_hub.get_scalar("test/time").data
+        if _kept_files(runner) != files_before:  # That pass's times include the frozen trunk.
+            runner.test()
+        step_times = runner.message_hub.get_scalar("test/time").data[0][-len(runner.test_dataloader) :]
         return metrics | dict(
             parameters=sum(weight.numel() for weight in runner.detector.parameters()),
             train_seconds=_training_seconds(final.parent),
             test_seconds=float(statistics.median(step_times)),
         )
+
+
+def _kept_files(runner: QuietRunner) -> int:
+    folder = runner.detector.frozen_pass.cache_dir
+    return len(list(Path(folder).glob("*.pt"))) if folder else 0
 
 
 def _training_seconds(folder: Path) -> float:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shutil
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from mmrel.engine.runner import QuietRunner, device_of
 from mmrel.engine.testing.scoring import build_test_runner, run_test
 from mmrel.engine.training.data_checks import check_data
 from mmrel.engine.training.given_candidates import stand_in_detector
+from mmrel.engine.training.head_comparison import train_and_compare_heads
 from mmrel.engine.training.mmdet_tools import options_against_stages, with_mmdet_flags
 from mmrel.engine.training.one_stage import train_stage
 from mmrel.engine.training.records import Record
@@ -113,17 +114,33 @@ class Experiment:
         return todo
 
     def _run_stage(self, stage: str, is_first: bool, notes: list[str]) -> None:
-        """Trains whatever the stage still lacks."""
-        folder = self.folder.of(stage)
         resume_from = self.cfg.get("resume_from") if is_first else None
         previous = self._previous_result(stage)
         frozen = self._frozen_model(stage, previous, resume_from)
         if is_first and previous:
             self._refuse_stale_start(stage)
         cfg = stage_config(self.cfg, stage, frozen, self.options)
+        train = partial(self._train_what_lacks, frozen=frozen, follows_a_stage=bool(previous), notes=notes)
+        if frozen is None or not cfg.get("compare_heads"):
+            train(cfg, self.folder.of(stage), resume_from=resume_from)
+        elif resume_from:
+            raise MMRelError("This config trains two heads, so pass --resume without a checkpoint.")
+        else:
+            train_and_compare_heads(cfg, self.folder.of(stage), frozen, train)
+
+    def _train_what_lacks(
+        self,
+        cfg: Config,
+        folder: Path,
+        frozen: TrainedModel | None,
+        follows_a_stage: bool,
+        notes: list[str],
+        resume_from: str | None = None,
+    ) -> None:
+        stage = cfg.model.trains
         record = Record.of(cfg, frozen.weights if frozen else {})
         option_keys = [key.removeprefix(f"stages.{stage}.") for key in dotted(self.options)]
-        plan = plan_stage(folder, record, option_keys, follows_a_stage=bool(previous), resume_from=resume_from)
+        plan = plan_stage(folder, record, option_keys, follows_a_stage, resume_from)
         barrier()  # Every process has read the folder before the first one changes it.
 
         name = stage.replace("_", " ")

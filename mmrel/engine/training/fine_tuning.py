@@ -17,7 +17,7 @@ from mmrel.engine.checkpoints.label_names import label_names
 from mmrel.engine.checkpoints.vocabulary import match_names
 from mmrel.engine.configs import with_label_counts
 from mmrel.errors import MMRelError
-from mmrel.models.detectors import STAGES
+from mmrel.models.detectors import PARTS
 
 _NEW = -1  # In place of an index into the checkpoint, for what it does not have.
 _YOLO_EXTRAS = 5  # Its box and objectness come before the classes. Elsewhere the background comes after them.
@@ -80,7 +80,7 @@ def _part(name: str) -> str:
 
 def _weights_of_stage(stored: dict[str, Tensor], stage: str, fresh: dict[str, Tensor]) -> dict[str, Tensor]:
     if stage == "detector":  # With any part that is trained jointly.
-        return {name: value for name, value in stored.items() if _part(name) not in STAGES or name in fresh}
+        return {name: value for name, value in stored.items() if _part(name) not in PARTS or name in fresh}
     return {name: value for name, value in stored.items() if _part(name) == stage}
 
 

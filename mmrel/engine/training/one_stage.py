@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from mmengine.config import Config
 from mmengine.dist import barrier, get_world_size, is_main_process
 
 from mmrel.datasets.flip_log import describe_flips
 from mmrel.engine.checkpoints.building import load_weights
-from mmrel.engine.checkpoints.trained_model import TrainedModel
+from mmrel.engine.checkpoints.trained_model import TrainedModel, without_parts
 from mmrel.engine.configs import replaced
 from mmrel.engine.training.given_candidates import check_candidates
 from mmrel.engine.training.hooks import FiniteLossHook, LastMetricsHook, RecordHook, TripletCountHook
@@ -17,6 +18,8 @@ from mmrel.engine.training.results import StageResults
 from mmrel.engine.training.runner import StageRunner
 from mmrel.engine.training.stages import config_to_store, untrained_parts
 from mmrel.engine.training.work_folder import CACHE
+
+_HEAD_NECK, _BOX_HEAD = "roi_head.neck", "roi_head.bbox_head"
 
 
 def train_stage(
@@ -40,7 +43,7 @@ def train_stage(
     for note in [*notes, describe_flips(runner.train_dataloader.dataset)]:
         runner.logger.info(note)
     if frozen is not None:
-        load_weights(runner.detector, frozen.weights, frozen.source, fresh=untrained_parts(stage))
+        _load_frozen(runner.detector, frozen, cfg)
         frozen.check_classes(runner.train_dataloader.dataset)
     last_metrics = LastMetricsHook()
     runner.register_hook(last_metrics)
@@ -60,6 +63,20 @@ def train_stage(
         if is_main_process():
             results.save(runner.weights_to_keep(), runner.train_dataloader.dataset.metainfo, last_metrics.values or {})
     barrier()
+
+
+def _load_frozen(model: Any, frozen: TrainedModel, cfg: Config) -> None:
+    """All but what the stage starts anew. On a trained RoI head, a new neck then adds nothing."""
+    stage = cfg.model.trains
+    if stage != "roi_head":
+        load_weights(model, frozen.weights, frozen.source, fresh=untrained_parts(stage))
+    elif not cfg.get("fresh_head"):
+        load_weights(model, frozen.weights, frozen.source, fresh=(_HEAD_NECK, *untrained_parts(stage)))
+    else:
+        model.roi_head.init_weights()
+        weights = without_parts(frozen.weights, _HEAD_NECK, _BOX_HEAD)
+        weights |= {name: value for name, value in model.state_dict().items() if name.startswith((_HEAD_NECK, _BOX_HEAD))}
+        load_weights(model, weights, frozen.source, fresh=untrained_parts(stage))
 
 
 def running_model(cfg: Config) -> dict:

@@ -27,6 +27,7 @@ _DECISIVE_KEYS = (
     "zooms",
     "keep_if_worse",
     "keep_best",
+    "fresh_head",
     "randomness",
     "optim_wrapper",
     "auto_scale_lr",

@@ -32,8 +32,8 @@ class StageResults:
     def save(self, weights: dict, vocabulary: Mapping, metrics: dict, cfg: Config | None = None) -> None:
         """final.pth comes last, since it marks a finished stage."""
         cfg = cfg or self.cfg
-        self._write("metrics.json", json.dumps(metrics, indent=2) + "\n")
-        self._write("config.py", dump_literals(cfg.to_dict()))
+        self.write("metrics.json", json.dumps(metrics, indent=2) + "\n")
+        self.write("config.py", dump_literals(cfg.to_dict()))
         save_model(weights, cfg, vocabulary, self.folder / FINAL, self.record.as_meta())
 
     def save_winner(self, detector: Any, dataset: Any, notes: Sequence[str]) -> None:
@@ -43,8 +43,8 @@ class StageResults:
         chosen = LEARNED if self.cfg.get("keep_if_worse") else verdict.winner
         if getattr(dataset, "held_out", None):
             notes = [*notes, "There was no validation split, so every fifth training image was held out."]
-        self._write("comparison.md", verdict.report(chosen) + "".join(f"{note}\n" for note in notes))
-        self._write("comparison.json", json.dumps(verdict.rows, indent=2) + "\n")
+        self.write("comparison.md", verdict.report(chosen) + "".join(f"{note}\n" for note in notes))
+        self.write("comparison.json", json.dumps(verdict.rows, indent=2) + "\n")
 
         metrics = {key: value for key, value in verdict.rows[chosen].items() if key.startswith("coco/")}
         weights = detector.state_dict()
@@ -57,6 +57,6 @@ class StageResults:
         cfg = replaced(self.cfg, model=model, learned_nms_rejected=True)
         self.save(without_parts(weights, "post_processor"), dataset.metainfo, metrics, cfg)
 
-    def _write(self, name: str, text: str) -> None:
+    def write(self, name: str, text: str) -> None:
         with replacing(self.folder / name) as partial:
             partial.write_text(text, encoding="utf-8")

@@ -21,9 +21,10 @@ from mmrel.engine.configs import (
     with_pipelines,
     with_task,
 )
+from mmrel.engine.training.head_config import with_new_head
 from mmrel.errors import MMRelError
 from mmrel.formats.folder import open_folder
-from mmrel.models.detectors import STAGES
+from mmrel.models.detectors import PARTS, STAGES
 
 # These say how one run was started, and a checkpoint does not keep them.
 _RUN_KEYS = (
@@ -55,8 +56,8 @@ def stages_of(cfg: Config) -> list[str]:
 
 
 def untrained_parts(stage: str) -> tuple[str, ...]:
-    """The part that `stage` trains, and those after it."""
-    return STAGES[STAGES.index(stage) :]
+    """The part that `stage` trains, and those after it. A RoI head is not among them: it starts as the detector's."""
+    return tuple(part for part in PARTS if STAGES.index(part) >= STAGES.index(stage))
 
 
 def stage_config(run: Config, stage: str, frozen: TrainedModel | None, options: dict) -> Config:
@@ -81,7 +82,7 @@ def stage_config(run: Config, stage: str, frozen: TrainedModel | None, options: 
     if cfg.get("data"):
         classes, predicates = _label_names(cfg.data, stage, frozen)
         cfg = replaced(cfg, model=with_label_counts(cfg.model, classes, predicates))
-        cfg = with_data(cfg, classes, predicates, needs_val=stage == "post_processor" or bool(cfg.get("keep_best")))
+        cfg = with_data(cfg, classes, predicates, needs_val=_chooses_on_validation(cfg, stage))
     cfg = _with_flips(cfg, classes)
     return with_task(cfg, "val")
 
@@ -96,7 +97,11 @@ def config_to_store(cfg: Config) -> Config:
 def _on_frozen_model(run: Config, stage: str, frozen: TrainedModel) -> Config:
     """The frozen model and its view of the images, with the config's own part on top."""
     model = {key: value for key, value in frozen.model.items() if key not in untrained_parts(stage)}
-    model |= {key: run.model[key] for key in (stage, "pairing", "amp") if key in run.model}
+    if stage == "roi_head":
+        model = with_new_head(model, run.model.roi_head, frozen.source)
+    model |= {key: run.model[key] for key in ("pairing", "amp") if key in run.model}
+    if stage in PARTS and stage in run.model:
+        model[stage] = run.model[stage]
     cfg = replaced(run, model=model, image_scale=None)
     if frozen.learned_nms_rejected and stage in RELATION_STAGES:
         cfg = replaced(cfg, learned_nms_rejected=True)
@@ -129,7 +134,7 @@ def _for_one_stage(cfg: Config, stage: str, stages: list[str]) -> Config:
 
 
 def _stage_model(model: ConfigDict, stage: str, stages: list[str]) -> dict:
-    later_parts = set(untrained_parts(stage)[1:])
+    later_parts = set(untrained_parts(stage)) - {stage}
     if "post_processor" not in stages:  # Without a stage of its own, it is trained with the detector.
         later_parts.discard("post_processor")
     kept = {key: value for key, value in as_relation_detector(model).items() if key not in later_parts}
@@ -147,6 +152,10 @@ def _with_validation(cfg: Config, stage: str) -> Config:
         metric = "F1" if stage == "relation_head" else "coco/bbox_mAP"
         return with_options(cfg, {"default_hooks.checkpoint": dict(save_best=metric, rule="greater")})
     return cfg
+
+
+def _chooses_on_validation(cfg: Config, stage: str) -> bool:
+    return stage == "post_processor" or bool(cfg.get("keep_best") or cfg.get("compare_heads"))
 
 
 def _label_names(data: str, stage: str, frozen: TrainedModel | None) -> tuple[list[str], list[str]]:

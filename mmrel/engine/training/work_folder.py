@@ -12,6 +12,7 @@ from mmrel.files import replacing
 CACHE = ".mmrel_cache"  # It is deleted after training, so its name must be no user's.
 FINAL = "final.pth"
 REJECTED = "rejected.pth"
+HEAD_FOLDERS = ("plain", "neck")  # Inside the folder of a stage that compares RoI heads.
 _RESULTS = ("config.py", "metrics.json", "comparison.md", "comparison.json", FINAL)  # FINAL marks the end, so is last.
 
 
@@ -25,7 +26,11 @@ def step_checkpoints(folder: Path) -> list[Path]:
 
 
 def has_checkpoint(folder: Path) -> bool:
-    return (folder / FINAL).is_file() or bool(step_checkpoints(folder))
+    return any((place / FINAL).is_file() or step_checkpoints(place) for place in _with_head_folders(folder))
+
+
+def _with_head_folders(folder: Path) -> list[Path]:
+    return [folder, *(folder / name for name in HEAD_FOLDERS)]
 
 
 def remove_partial_checkpoints(folder: Path) -> None:
@@ -58,7 +63,7 @@ class WorkFolder:
 
     def refuse_overwriting(self, todo: list[str], resume: bool) -> None:
         """Unless the stages `todo` go on with the run that is there."""
-        folders = [self.of(stage) for stage in todo]
+        folders = [place for stage in todo for place in _with_head_folders(self.of(stage))]
         if todo[-1] == self.stages[-1]:
             folders.append(self.root)
         used = [folder / name for folder in folders for name in _RESULTS if (folder / name).exists()]

@@ -1,1 +1,1 @@
-from mmrel.models.detectors.relation_detector import STAGES, RelationDetector
+from mmrel.models.detectors.relation_detector import PARTS, STAGES, RelationDetector

@@ -39,6 +39,16 @@ class FrozenPass:
         self.cache_bytes = cache_bytes
         self._cache: OutputCache | None = None
 
+    def regions(self, model: Any, inputs: Tensor, samples: SampleList) -> tuple[list[Tensor], list[InstanceData]]:
+        """What a RoI head is given: the batch's maps, and each image's proposals."""
+        per_image = [
+            self._on_one_image(model, padded, _without_annotations(sample), "regions", _maps_and_proposals)
+            for padded, sample in zip(inputs, samples)
+        ]
+        levels = zip(*(one["maps"] for one in per_image))
+        proposals = [InstanceData(bboxes=one["boxes"], scores=one["scores"]) for one in per_image]
+        return [_padded_batch(level) for level in levels], proposals
+
     def candidates(self, model: Any, inputs: Tensor, samples: SampleList) -> Detections:
         """What learned NMS looks at, in the pixels of `inputs`."""
         zooms = self.zooms if model.source.any_size else [(1, 1)]
@@ -79,7 +89,9 @@ class FrozenPass:
             return run()
         if self._cache is None:  # Not before the first step: until then the weights may still be loaded.
             self._cache = OutputCache(Path(self.cache_dir), self._fingerprint(model), self.cache_bytes)
-        inputs = [pixels, sample.gt_instances.bboxes, sample.gt_instances.labels]
+        inputs = [pixels]
+        if "gt_instances" in sample:
+            inputs += [sample.gt_instances.bboxes, sample.gt_instances.labels]
         if "proposals" in sample:
             inputs.append(sample.proposals.bboxes)
         return self._cache.get(f"{job} {sample.img_shape}", inputs, run)
@@ -88,6 +100,16 @@ class FrozenPass:
         without_effect = (f"{model.trains}.", "pair_filter.", "relation_head.")
         weights = [value for name, value in model.state_dict().items() if not name.startswith(without_effect)]
         return fingerprint(self.settings, weights)
+
+
+def _without_annotations(sample: DetDataSample) -> DetDataSample:
+    return DetDataSample(metainfo=sample.metainfo)
+
+
+def _maps_and_proposals(model: Any, pixels: Tensor, sample: DetDataSample) -> dict:
+    maps = _maps(model, pixels, sample)
+    (proposals,) = model.propose(maps, [sample])
+    return dict(maps=list(maps), boxes=proposals.bboxes, scores=proposals.scores)
 
 
 def _zoomed_candidates(model: Any, pixels: Tensor, sample: DetDataSample, zoom: Sequence[float]) -> dict:
@@ -123,7 +145,7 @@ def _stretched(pixels: Tensor, zoom: Sequence[float]) -> Tensor:
     return F.interpolate(pixels, (new_height, new_width), mode="bilinear")
 
 
-def _padded_batch(maps: list[Tensor]) -> Tensor:
+def _padded_batch(maps: Sequence[Tensor]) -> Tensor:
     """[B, C, H, W], from maps [1, C, h, w] of any sizes."""
     height = max(one.shape[2] for one in maps)
     width = max(one.shape[3] for one in maps)

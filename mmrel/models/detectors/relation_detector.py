@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
@@ -17,6 +18,7 @@ from torch import Tensor, channels_last, nn
 
 from mmrel.errors import MMRelError
 from mmrel.models.detectors.frozen_pass import FrozenPass
+from mmrel.models.detectors.head_training import box_branch_loss
 from mmrel.models.detectors.loading import adapt_weights, check_weights
 from mmrel.models.detectors.mixed_precision import in_mixed_precision
 from mmrel.models.detectors.speed_ups import can_run_channels_last, with_fast_modules
@@ -32,7 +34,8 @@ from mmrel.structures import Detections, ImageBatch
 from mmrel.structures.relations import given_instances, given_pairs, relations_by_image
 
 PARTS = ("post_processor", "pair_filter", "relation_head")
-STAGES = ("detector", *PARTS)
+STAGES = ("detector", "roi_head", *PARTS)
+_NOT_OF_THE_TRUNK = ("roi_head", "train_cfg", "token_cache")
 
 
 @MODELS.register_module()
@@ -94,7 +97,7 @@ class RelationDetector(BaseDetector):
         self.pair_filter = self._build_pair_filter(pair_filter) if pair_filter else None
         self.relation_head = self._build_relation_head(relation_head) if relation_head else None
 
-        if trains not in STAGES or (trains != "detector" and getattr(self, trains) is None):
+        if trains not in STAGES or (trains != "detector" and getattr(self, trains, None) is None):
             raise MMRelError(f"model.trains is {trains!r}, but the model has no such part.")
         self.trains = trains
         for module in self._frozen_modules():
@@ -102,6 +105,9 @@ class RelationDetector(BaseDetector):
         if trains != "detector":
             self.data_preprocessor.batch_augments = None  # They move and mix boxes without their relations.
         settings = repr((base, detector, post_processor, self.pairing, fast, amp))
+        if trains == "roi_head":  # Heads of any design share what the rest of the detector computes.
+            trunk = {key: value for key, value in detector.items() if key not in _NOT_OF_THE_TRUNK}
+            settings = json.dumps([base, trunk, fast, amp], sort_keys=True, default=str)
         self.frozen_pass = FrozenPass(settings, **frozen_pass or {})
 
     # Building
@@ -160,7 +166,9 @@ class RelationDetector(BaseDetector):
         return self
 
     def init_weights(self) -> None:
-        """Only what is trained: a frozen detector's weights come from its checkpoint."""
+        """Only what is trained: a frozen detector's weights come from its checkpoint, and a RoI head's may."""
+        if self.trains == "roi_head":
+            return
         trained = self.base if self.trains == "detector" else getattr(self, self.trains)
         if hasattr(trained, "init_weights"):
             trained.init_weights()
@@ -204,6 +212,11 @@ class RelationDetector(BaseDetector):
         with self._detector_for(inputs, samples) as detector:
             return self.source.reading(detector).extract_maps(self._in_own_layout(inputs), samples)
 
+    def propose(self, maps: Sequence[Tensor], samples: SampleList) -> list[InstanceData]:
+        """A two-stage detector's proposals, as at test time."""
+        with self._in_own_precision() as detector:
+            return detector.rpn_head.predict(maps, samples, rescale=False)
+
     def candidates(
         self, maps: Sequence[Tensor], samples: SampleList, min_score: float, shortlist: Shortlist | None = None
     ) -> Detections:
@@ -241,11 +254,12 @@ class RelationDetector(BaseDetector):
     def predict(self, batch_inputs: Tensor, batch_data_samples: SampleList, rescale: bool = True) -> SampleList:
         """Sets `pred_instances` and, with a relation head, `pred_relations`."""
         inputs, samples = batch_inputs, batch_data_samples
-        if self.post_processor is None and self.relation_head is None and not self.applies_nms:
+        has_kept_maps = self.trains == "roi_head" and self.frozen_pass.cache_dir is not None
+        if self.post_processor is None and self.relation_head is None and not (self.applies_nms or has_kept_maps):
             with self._detector_for(inputs, samples) as detector:
                 return detector.predict(self._in_own_layout(inputs), samples, rescale=rescale)
 
-        maps = self.extract_maps(inputs, samples)
+        maps = self._kept_maps(inputs, samples) if has_kept_maps else self.extract_maps(inputs, samples)
         given = given_instances(samples)
         found = self.detect(maps, samples) if given is None else self.describe(maps, samples, given)
         if self.relation_head is not None:
@@ -265,10 +279,21 @@ class RelationDetector(BaseDetector):
             results = self.source.reading(detector).finish(maps, found.by_image(len(samples)), samples, rescale)
         return self.add_pred_to_datasample(samples, results)
 
+    def _kept_maps(self, inputs: Tensor, samples: SampleList) -> Sequence[Tensor]:
+        """Also gives the samples their kept `proposals`."""
+        maps, proposals = self.frozen_pass.regions(self, inputs, samples)
+        for sample, own in zip(samples, proposals):
+            sample.proposals = own
+        return maps
+
     def loss(self, batch_inputs: Tensor, batch_data_samples: SampleList) -> dict:
         inputs, samples = batch_inputs, batch_data_samples
         if self.trains == "detector":
             return self._detector_loss(inputs, samples)
+        if self.trains == "roi_head":
+            maps, proposals = self.frozen_pass.regions(self, inputs, samples)
+            with self._in_own_precision() as detector:
+                return box_branch_loss(detector.roi_head, maps, proposals, samples)
         if self.trains == "post_processor":
             return self._nms_loss(self.frozen_pass.candidates(self, inputs, samples), samples)
 

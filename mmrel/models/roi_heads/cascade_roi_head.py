@@ -24,16 +24,17 @@ class RelationCascadeRoIHead(CascadeRoIHead):
         cascade: `CascadeRoIHead`'s arguments.
     """
 
-    def __init__(self, neck: dict, **cascade: Any) -> None:
+    def __init__(self, neck: dict | None = None, **cascade: Any) -> None:
         super().__init__(**cascade)
-        self.neck = nn.ModuleList(build_neck(neck, head) for head in self.bbox_head)
+        self.neck = nn.ModuleList(build_neck(neck, head) for head in self.bbox_head) if neck else None
 
     def init_assigner_sampler(self) -> None:
         self.select = [Selection(cfg) for cfg in self.train_cfg or ()]
 
     def _bbox_forward(self, stage: int, x: Sequence[Tensor], rois: Tensor, num_keys: list[int] | None = None) -> dict:
         extractor = self.bbox_roi_extractor[stage]
-        return related_forward(extractor, self.bbox_head[stage], self.neck[stage], x, rois, num_keys)
+        neck = None if self.neck is None else self.neck[stage]
+        return related_forward(extractor, self.bbox_head[stage], neck, x, rois, num_keys)
 
     def loss(self, x: Sequence[Tensor], rpn_results_list: list[InstanceData], batch_data_samples: SampleList) -> dict:
         proposals = [result.bboxes for result in rpn_results_list]

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from mmrel.models.roi_heads import RelationRoIHead
+from mmrel.models.roi_heads.jitter import jittered
 
 _JITTER = 0.08  # The standard deviation of a side's shift, in units of the box's size.
 _NAMED_IOU, _MOVED_IOU = 0.4, 0.45  # From these overlaps a box learns its object's class, and to move onto it.
@@ -64,8 +65,7 @@ def _jittered(objects: Tensor, count: int) -> Tensor:
     if not len(objects):
         return objects
     chosen = objects[torch.randint(len(objects), (count,), device=objects.device)]
-    sizes = (chosen[:, 2:] - chosen[:, :2]).repeat(1, 2)
-    return chosen + _JITTER * sizes * torch.randn_like(chosen).clamp(-3, 3)
+    return jittered(chosen, _JITTER)
 
 
 def _matched(boxes: Tensor, sample: DetDataSample) -> tuple[Tensor, Tensor, Tensor, Tensor]:
