@@ -1,25 +1,26 @@
 """`mmrel predict`."""
 
-import json
+import itertools
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import closing
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from mmrel.apis.overlapping import write_behind
 from mmrel.apis.scene_graphs import SceneGraph, SceneGraphs
-from mmrel.apis.sources import Inputs, Source, find_sources, is_among
+from mmrel.apis.sources import Inputs, find_sources, is_among
 from mmrel.errors import MMRelError
 from mmrel.files import replacing
 from mmrel.formats.annotations import Annotations
 from mmrel.formats.coco import write_coco
+from mmrel.formats.timeline import Timeline
 from mmrel.formats.triplet_table import write_triplets
-from mmrel.visualization.drawing import draw_on_image
-from mmrel.visualization.report import report_entry, write_preview, write_report
+from mmrel.visualization.report import report_entry, video_entry, write_preview, write_report
 from mmrel.visualization.result_folder import ResultFolder
 from mmrel.visualization.unlisted_results import picture_name
+
+if TYPE_CHECKING:
+    from mmrel.apis.recording import Recording
 
 
 def predict(
@@ -66,13 +67,16 @@ class _Writer:
 
     def __init__(self, folder: ResultFolder, results: Annotations, hide_unrelated: bool) -> None:
         self.folder, self.results, self.hide_unrelated = folder, results, hide_unrelated
-        self.has_video = False
+        self.timelines: dict[str, Timeline] = {}  # By the annotated video's path in the folder.
         self.taken_names: set[str] = set()
-        self.open_files = ExitStack()
+        self.recording: Recording | None = None
 
     def add(self, graph: SceneGraph) -> None:
+        if not graph.frame:  # An image, or the start of another video.
+            self._end_recording()
         if graph.source.moves:
-            self._add_frame(graph)
+            self.recording = self.recording or self._start_recording(graph.source.name)
+            self.recording.add(graph)
         else:
             self._add_image(graph)
 
@@ -84,36 +88,34 @@ class _Writer:
         write_preview(self.folder.draft, len(self.results.scenes), graph.rgb)
         self.results.scenes.append(graph.scene)
 
-    def _add_frame(self, graph: SceneGraph) -> None:
-        names = graph.classes, graph.predicates
-        picture = draw_on_image(graph.rgb, graph.scene, *names, hide_unrelated=self.hide_unrelated).image
-        if graph.frame == 0:
-            self._start_video(graph.source, picture.size)
-        self.video.write(np.ascontiguousarray(np.asarray(picture)[..., ::-1]))
-        self.lines.write(json.dumps(graph.to_dict()) + "\n")
+    def _start_recording(self, video_name: str) -> "Recording":
+        from mmrel.apis.recording import Recording  # Photos need no video library.
 
-    def _start_video(self, source: Source, size: tuple[int, int]) -> None:
-        import cv2
-
-        self.open_files.close()
-        name = self._free_name(f"videos/{source.name}", ".mp4", companion=".jsonl")
+        name = self._free_name(f"videos/{video_name}", ".mp4", companion=".jsonl")
         video_path = self.folder.growing_file(name)
         lines_path = self.folder.growing_file(_with_suffix(name, ".jsonl"))
-        self.has_video = True
-        self.lines = self.open_files.enter_context(lines_path.open("w", buffering=1, encoding="utf-8"))
-        self.video = cv2.VideoWriter(str(video_path), cv2.VideoWriter.fourcc(*"mp4v"), source.fps, size)
-        self.open_files.callback(self.video.release)
-        if not self.video.isOpened():
-            raise MMRelError(f"{video_path}: OpenCV cannot write this video.")
+        self.timelines[name] = Timeline(video_name)
+        return Recording(video_path, lines_path, self.timelines[name], self.hide_unrelated)
+
+    def _end_recording(self) -> None:
+        recording, self.recording = self.recording, None
+        if recording:
+            recording.close()
 
     def close(self) -> None:
-        self.open_files.close()
+        try:
+            self._end_recording()
+        finally:
+            if self.results.scenes or self.timelines:
+                self._publish()
+
+    def _publish(self) -> None:
         results, draft = self.results, self.folder.draft
-        if not results.scenes and not self.has_video:
-            return
         write_coco(results, draft / "predictions.json", with_scores=True)
-        write_triplets(results, draft / "triplets.csv")
-        write_report(draft, map(report_entry, results.scenes), results.classes, results.predicates)
+        write_triplets(results, draft / "triplets.csv", self.timelines.values())
+        videos = (video_entry(timeline, name) for name, timeline in self.timelines.items())
+        entries = itertools.chain(map(report_entry, results.scenes), videos)
+        write_report(draft, entries, results.classes, results.predicates)
         self.folder.publish()
 
     def _free_name(self, wanted: str, suffix: str, companion: str | None = None) -> str:

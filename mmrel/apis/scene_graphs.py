@@ -1,8 +1,9 @@
 """Scene graphs from Python, one image or frame at a time."""
 
+import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
     from mmrel.apis.inferencer import SceneGraphInferencer
     from mmrel.apis.torch_model import TorchModel
+    from mmrel.tracking.scene_tracker import SceneTracker
 
 OnError = Callable[[MMRelError], None]
 
@@ -44,9 +46,11 @@ class SceneGraph:
     """What was found in one image or frame.
 
     Attributes:
-        scene: its `boxes`, `labels`, `scores`, `relations` and `relation_scores`, as arrays.
+        scene: its `boxes`, `labels`, `scores`, `relations` and `relation_scores`, as arrays, and in a video
+            its `track_ids`.
         rgb: [H, W, 3], upright.
         frame, seconds: where it is in a video, from 0. None for an image.
+        duration: how soon the video's next graph is expected, in seconds.
     """
 
     source: Source
@@ -56,10 +60,11 @@ class SceneGraph:
     rgb: np.ndarray = field(repr=False)
     frame: int | None = None
     seconds: float | None = None
+    duration: float | None = None
 
     @property
     def triplets(self) -> list[Triplet]:
-        """Best first. Boxes that share a class are numbered, as in the picture."""
+        """Best first. Tracks, and a photo's boxes that share a class, are numbered as in the picture."""
         names, rows = self.scene.box_names(self.classes), zip(self.scene.relations, self.scene.relation_scores.tolist())
         return [Triplet(names[s], self.predicates[p], names[o], score) for (s, p, o), score in rows]
 
@@ -67,13 +72,16 @@ class SceneGraph:
         """Plain data. `subject` and `object` index `boxes`."""
         scene, (boxes, relations) = self.scene, self.scene.rounded_rows()
         when = {} if self.seconds is None else dict(frame=self.frame, seconds=round(self.seconds, 3))
+        plain_boxes = [dict(label=self.classes[label], score=score, box=box) for box, label, score in boxes]
+        if scene.track_ids is not None:
+            plain_boxes = [box | dict(track_id=number) for box, number in zip(plain_boxes, scene.track_ids.tolist())]
         return dict(file_name=scene.name, width=scene.width, height=scene.height, **when) | dict(
-            boxes=[dict(label=self.classes[label], score=score, box=box) for box, label, score in boxes],
+            boxes=plain_boxes,
             triplets=[dict(subject=s, predicate=self.predicates[p], object=o, score=v) for (s, p, o), v in relations],
         )
 
     def to_networkx(self) -> "networkx.MultiDiGraph":
-        """Nodes are the boxes' indices, with `label`, `score` and `box`. Edges have `predicate` and `score`."""
+        """Nodes are the boxes' indices, with what `to_dict` says of them. Edges have `predicate` and `score`."""
         import networkx
 
         plain, graph = self.to_dict(), networkx.MultiDiGraph(name=self.scene.name)
@@ -88,12 +96,11 @@ class SceneGraph:
 
 
 class _Reading(NamedTuple):
-    """A picture of `source`, with any boxes that are `given` for it. Or else the `error` that ended the source."""
+    """A picture of `source`, with any boxes that are `given` for it. Or else the error that ended the source."""
 
     source: Source
-    picture: Picture | None = None
+    picture: Picture | MMRelError
     given: Scene | None = None
-    error: MMRelError | None = None
 
 
 class SceneGraphs:
@@ -107,6 +114,7 @@ class SceneGraphs:
         detector, detector_config: what finds the boxes for a model that sees only boxes. By default DETR.
         boxes: a native file whose boxes are used in place of detection.
         size: the limit on an image's shorter side. Less than the model's own is faster and less accurate.
+        every: of a video or camera, only one frame in so many is looked at.
         default_detector: False leaves a model that sees only boxes without DETR. It can then only `relate`.
         kept: `score_thr`, `box_thr`, `triplet_thr`, `classes`, `predicates` and `max_triplets`, as
             `SceneFilter.for_model` describes them.
@@ -120,6 +128,7 @@ class SceneGraphs:
         detector_config: str | Path | None = None,
         boxes: str | Path | None = None,
         size: int | None = None,
+        every: int = 1,
         device: str | None = None,
         amp: bool = False,
         default_detector: bool = True,
@@ -127,7 +136,9 @@ class SceneGraphs:
     ) -> None:
         if boxes and detector:
             raise MMRelError("--boxes stands in for a detector, so give it or --detector, and not both.")
-        self._path = model
+        if not isinstance(every, int | np.integer) or every < 1:
+            raise MMRelError(f"--every is a whole number of frames from 1 up, not {every}.")
+        self._path, self.every = model, int(every)
         options = dict(detector=detector, detector_config=detector_config, size=size, device=device, amp=amp)
         given = None
         if is_onnx(model):
@@ -179,16 +190,15 @@ class SceneGraphs:
 
     def of_sources(self, sources: Iterable[Source], on_error: OnError | None = None) -> Iterator[SceneGraph]:
         failed: set[Source] = set()
-        for reading in self._readings(sources, failed):
-            if reading.source in failed:  # It was read ahead.
-                continue
-            try:
-                yield self._graph_of(reading)
-            except MMRelError as error:
-                if on_error is None:
-                    raise
-                failed.add(reading.source)
-                on_error(error)
+        with closing(self._readings(sources, failed)) as all_readings:  # Which frees a camera.
+            for source, readings in itertools.groupby(all_readings, lambda reading: reading.source):
+                try:
+                    yield from self._graphs_of(source, readings)
+                except MMRelError as error:
+                    if on_error is None:
+                        raise
+                    failed.add(source)
+                    on_error(error)
 
     def relate(self, image: Path, boxes: np.ndarray, names: Sequence[str]) -> Scene:
         """The relations among `boxes` [N, 4], whose classes are `names`.
@@ -216,22 +226,33 @@ class SceneGraphs:
     def _read(self, sources: Iterable[Source], failed: set[Source]) -> Iterator[_Reading]:
         for source in sources:
             try:
-                for picture in source.pictures():
+                for picture in source.pictures(self.every):
                     yield _Reading(source, picture, self._given_boxes(source, picture))
                     if source in failed:
                         break
             except MMRelError as error:
-                yield _Reading(source, error=error)
+                yield _Reading(source, error)
 
-    def _graph_of(self, reading: _Reading) -> SceneGraph:
-        source, picture, given, error = reading
-        if picture is None:
-            raise cast(MMRelError, error)
-        rgb = picture.bgr[..., ::-1]
-        with _naming(source):
-            scene = self.model(rgb) if given is None else self._torch_model(rgb, given)
-        scene = replace(self.filter(scene), name=picture.name)
-        return SceneGraph(source, scene, self.classes, self.predicates, rgb, picture.frame, picture.seconds)
+    def _graphs_of(self, source: Source, readings: Iterable[_Reading]) -> Iterator[SceneGraph]:
+        tracker = None
+        for _, picture, given in readings:
+            if isinstance(picture, MMRelError):
+                raise picture
+            rgb = picture.bgr[..., ::-1]
+            with _naming(source):
+                found = self.model(rgb) if given is None else self._torch_model(rgb, given)
+            if picture.seconds is None:
+                scene = self.filter(found)
+            else:
+                tracker = tracker or self._new_tracker()
+                scene = tracker(found, picture.bgr, picture.seconds)
+            when = picture.frame, picture.seconds, picture.duration
+            yield SceneGraph(source, replace(scene, name=picture.name), self.classes, self.predicates, rgb, *when)
+
+    def _new_tracker(self) -> "SceneTracker":
+        from mmrel.tracking.scene_tracker import SceneTracker  # Its libraries take a second, which photos are spared.
+
+        return SceneTracker(self.filter)
 
     def _given_boxes(self, source: Source, picture: Picture) -> Scene | None:
         if self.given is None:

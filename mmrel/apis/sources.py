@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from mmrel.errors import MMRelError
 from mmrel.formats.arrays import InMemory, bgr_of
 from mmrel.formats.images import IMAGE_SUFFIXES, read_pages
 from mmrel.visualization.result_folder import files_without_results
+
+if TYPE_CHECKING:
+    from mmrel.formats.videos import Frame
 
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv")
 
@@ -28,7 +31,7 @@ class Picture(NamedTuple):
         name: its source's, with "#2" and so on for further pages.
         bgr: [H, W, 3].
         page: from 1.
-        frame, seconds: where it is in a video, from 0.
+        frame, seconds, duration: where it is in a video, from 0, and for how long it is expected to be the latest.
     """
 
     name: str
@@ -36,6 +39,7 @@ class Picture(NamedTuple):
     page: int = 1
     frame: int | None = None
     seconds: float | None = None
+    duration: float | None = None
 
 
 @dataclass(eq=False)
@@ -44,12 +48,10 @@ class Source:
     Attributes:
         name: the path below the folder that holds all inputs, so that no two share one. Else "camera0" or "image0".
         place: a file, a camera's number or an image.
-        fps: known once a frame has been read.
     """
 
     name: str
     place: Place = field(repr=False)
-    fps: float | None = None
 
     def __str__(self) -> str:
         return str(self.place) if isinstance(self.place, Path) else self.name
@@ -63,19 +65,27 @@ class Source:
         is_video = isinstance(self.place, Path) and self.place.suffix.lower() in VIDEO_SUFFIXES
         return is_video or self.is_camera
 
-    def pictures(self) -> Iterator[Picture]:
+    def pictures(self, every: int = 1) -> Iterator[Picture]:
+        """All pages of an image, or each `every`th frame."""
         if isinstance(self.place, InMemory):
             yield Picture(self.name, bgr_of(self.place, self.name))
         elif isinstance(self.place, Path) and not self.moves:
             for page, bgr in enumerate(read_pages(self.place), 1):
                 yield Picture(self.name if page == 1 else f"{self.name}#{page}", bgr, page)
         else:
-            from mmrel.formats.videos import read_camera, read_video  # Photos need no OpenCV.
+            for bgr, number, seconds, duration in _frames(self.place, every):
+                yield Picture(self.name, bgr, frame=number, seconds=seconds, duration=duration)
 
-            frames = read_camera(self.place) if isinstance(self.place, int) else read_video(self.place)
-            for number, frame in enumerate(frames):
-                self.fps = frame.fps
-                yield Picture(self.name, frame.bgr, frame=number, seconds=frame.seconds)
+
+def _frames(place: Path | int, every: int) -> Iterator["Frame"]:
+    """The readers are imported late, since their libraries would slow the start for photos."""
+    if isinstance(place, int):
+        from mmrel.formats.cameras import read_camera
+
+        return read_camera(place, every)
+    from mmrel.formats.videos import read_video
+
+    return read_video(place, every)
 
 
 def find_sources(inputs: Inputs, replaced: Sequence[Path] = ()) -> Iterable[Source]:

@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_detector(parser, "for a model that sees only boxes; default: facebook/detr-resnet-50")
     parser.add_argument("--boxes", metavar="FILE", help="COCO json whose boxes are used in place of detection")
     parser.add_argument("--hide-unrelated", action="store_true", help="draw no boxes that have no triplet")
+    parser.add_argument("--every", type=int, default=1, metavar="N", help="of a video, look at every Nth frame")
     add_size(parser)
     add_device(parser)
     add_amp(parser)
@@ -38,11 +39,13 @@ def run(args: argparse.Namespace) -> None:
     with redirect_stdout(sys.stderr):
         from mmrel.apis import predict
 
-        names = ("detector", "detector_config", "boxes", "hide_unrelated", "size", "device", "amp")
+        names = ("detector", "detector_config", "boxes", "hide_unrelated", "every", "size", "device", "amp")
         choices = {name: getattr(args, name) for name in names} | filter_choices(args)
         results = predict(args.inputs, args.out, args.model, on_result=show, **choices)
     if results.scenes:
         print(f"\nOpen {Path(args.out, 'index.html')}. Beside it are pictures/, predictions.json and triplets.csv.")
+    elif videos:
+        print(f"\nOpen {Path(args.out, 'index.html')}. Beside it, triplets.csv says when each triplet holds.")
     if videos:
         print(f"Videos, and a JSON line for each frame, are in {Path(args.out, 'videos')}.")
     if results.problems:

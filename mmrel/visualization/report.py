@@ -1,9 +1,11 @@
 """index.html: a page for looking through results, which needs no server."""
 
 import json
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import quote
 
 import numpy as np
 from PIL import Image
@@ -12,11 +14,14 @@ from mmrel.evaluation.protocols import SCORE_THR, Task
 from mmrel.evaluation.triplets import match, ranked
 from mmrel.files import replacing
 from mmrel.formats.annotations import Scene
+from mmrel.formats.timeline import Timeline
 
 PREVIEWS = "previews"
 PAGE = Path(__file__).with_name("page")
-_STYLES = ("shared.css", "viewer.css")
-_SCRIPTS = ("dom.js", "boxes.js", "viewport.js", "marks.js", "picture.js", "graph.js", "results.js", "viewer.js")
+_STYLES = ("shared.css", "viewer.css", "timeline.css")
+_SCRIPTS = (
+    "dom.js", "boxes.js", "viewport.js", "marks.js", "picture.js", "graph.js", "results.js", "timeline.js", "viewer.js",
+)  # fmt: skip
 _PREVIEW_SIDE = 1400
 _LEAST_SCORE = 0.05  # After a test. Most of a model's thousand triplets an image lie far below.
 
@@ -37,6 +42,29 @@ def report_entry(scene: Scene) -> dict:
         size=[int(scene.width), int(scene.height)],
         boxes=[[*box, label, score] for box, label, score in boxes],
         triplets=[[*row, score] for row, score in triplets],
+    )
+
+
+def video_entry(timeline: Timeline, path: str) -> dict:
+    """As `report_entry`, with a box for each of the `tracks` and a triplet for each of the `intervals`.
+
+    Args:
+        path: of the annotated video, from the page.
+    """
+    intervals = timeline.intervals
+    boxes = {box.track_id: box for one in intervals for box in (one.subject, one.object)}
+    rows = {track_id: row for row, track_id in enumerate(boxes)}
+    return dict(
+        name=timeline.name,
+        url=quote(os.fsencode(path)),
+        seconds=timeline.end,
+        tracks=list(boxes),
+        boxes=[[*map(round, box.corners), box.label, 1] for box in boxes.values()],
+        intervals=[[round(one.start, 3), round(one.end, 3)] for one in intervals],
+        triplets=[
+            [rows[one.subject.track_id], one.predicate, rows[one.object.track_id], round(one.score, 4)]
+            for one in intervals
+        ],
     )
 
 

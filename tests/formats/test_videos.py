@@ -1,11 +1,14 @@
 import shutil
 import subprocess
+import wave
 
+import av
 import cv2
 import numpy as np
 import pytest
 
 from mmrel.errors import MMRelError
+from mmrel.formats.video_writer import VideoWriter
 from mmrel.formats.videos import read_video
 
 SOURCE = "-f lavfi -i testsrc=size=96x64:rate=10:duration=4"
@@ -20,6 +23,8 @@ FROM_FFMPEG = {
     "variable rate.avi": (VARIABLE, 16),
     "longer sound.mkv": (f"{SOURCE} -f lavfi -i sine=duration=7 -c:v mjpeg -c:a mp2 -b:a 32k", 40),
     "live.mkv": (f"{SOURCE} -c:v mpeg4 -live 1", 40),
+    "reordered.avi": (f"{SOURCE} -c:v libx264 -bf 3", 40),
+    "phone.mov": (f"{VARIABLE} -c:v libx264 -bf 3 -pix_fmt yuv420p -movflags +faststart", 16),
     "plain.wmv": (SOURCE, 40),
     "mpeg1.mpg": (f"{SOURCE} -r 25", 100),
     "mpeg2.mpg": (f"{SOURCE} -r 25 -f vob", 100),
@@ -69,9 +74,44 @@ def test_whole_files_of_any_kind_raise_no_alarm_and_cut_ones_do(tmp_path, name):
     check_whole_and_cut(made_by_ffmpeg(tmp_path, name), FROM_FFMPEG[name][1])
 
 
-def test_frames_keep_their_own_times(tmp_path):
-    seconds = [frame.seconds for frame in read_video(made_by_ffmpeg(tmp_path, "variable rate.mkv"))]
-    assert seconds == pytest.approx([n / 10 for n in range(40) if n < 10 or n % 5 == 0])
+@pytest.mark.parametrize("name", ["variable rate.mkv", "phone.mov", "reordered.avi"])
+def test_frames_keep_their_own_times(tmp_path, name):
+    seconds = [frame.seconds for frame in read_video(made_by_ffmpeg(tmp_path, name))]
+    is_variable = FROM_FFMPEG[name][1] == 16
+    assert seconds == pytest.approx([n / 10 for n in range(40) if n < 10 or n % 5 == 0 or not is_variable])
+
+
+@pytest.mark.parametrize("is_mirrored", [False, True])
+@pytest.mark.parametrize("turns", range(4))
+def test_a_phones_video_is_turned_and_mirrored_as_it_says(tmp_path, turns, is_mirrored):
+    stored = np.zeros((32, 48, 3), np.uint8)
+    stored[:16, :16] = 255
+    with av.open(str(tmp_path / "phone.mov"), "w") as video:
+        stream = video.add_stream("mpeg4", width=48, height=32)
+        stream.set_display_rotation(90 * turns, hflip=is_mirrored)  # Anticlockwise, and then mirrored.
+        video.mux(stream.encode(av.VideoFrame.from_ndarray(stored)) + stream.encode())
+    (frame,) = read_video(tmp_path / "phone.mov")
+    expected = np.rot90(stored, turns)
+    assert np.array_equal(frame.bgr > 128, (np.fliplr(expected) if is_mirrored else expected) > 128)
+
+
+def test_a_written_video_keeps_colours_and_times_and_plays_before_it_is_closed(tmp_path):
+    times, video = [0, 0.1, 0.15, 1, 2.5, 2.6, 5], VideoWriter(tmp_path / "clip.mp4")
+    for seconds in times:
+        video.write(np.full((33, 47, 3), (200, 40, 90), np.uint8), seconds, duration=0.5)
+    assert [frame.seconds for frame in read_video(tmp_path / "clip.mp4")] == pytest.approx(times[:-1])
+    video.close()
+    frames = list(read_video(tmp_path / "clip.mp4"))
+    assert [frame.seconds for frame in frames] == pytest.approx(times)
+    assert frames[-1].bgr.shape == (34, 48, 3) and np.abs(frames[-1].bgr - np.array([90, 40, 200])).max() <= 3
+
+
+def test_a_file_with_only_sound_is_named(tmp_path):
+    with wave.open(str(tmp_path / "talk.avi"), "wb") as sound:
+        sound.setparams((1, 2, 8000, 0, "NONE", ""))
+        sound.writeframes(bytes(800))
+    with pytest.raises(MMRelError, match=r"talk\.avi: cannot be read as a video: it has no pictures"):
+        next(read_video(tmp_path / "talk.avi"))
 
 
 def test_reading_goes_on_after_damaged_frames(tmp_path):

@@ -5,7 +5,8 @@ const MOST_TRIPLETS = 500;
 
 const picture = new Picture($("picture"));
 const graph = new Graph($("graph"));
-let current = null; // An index into data.images.
+const timeline = new Timeline($("player"), $("ruler"), $("rows"));
+let current = null; // An index into data.images, which holds the videos too.
 let listed = []; // The indices that the filter leaves, in the chosen order.
 
 const percent = (share) => (100 * share).toFixed(1);
@@ -80,8 +81,11 @@ function applyFilter({ fromStart = false } = {}) {
 }
 
 function show(index) {
-  const image = data.images[index];
-  if (index !== current) {
+  const entry = data.images[index];
+  const [image, video] = entry?.url ? [undefined, entry] : [entry, null];
+  document.body.classList.toggle("video", video !== null);
+  timeline.show(video, currentFilter());
+  if (index !== current && !video) {
     const preview = image?.preview === undefined ? index : image.preview;
     picture.setImage(preview === null ? null : `previews/${preview}.jpg`, image?.size ?? [1, 1]);
   }
@@ -99,7 +103,7 @@ function show(index) {
     $("triplets"),
     triplets.map((one) => listItem(one, titles)),
   );
-  $("status").textContent = statusText(image, scene.triplets.length - triplets.length);
+  $("status").textContent = statusText(entry, scene.triplets.length - triplets.length);
   light(null);
 }
 
@@ -124,7 +128,7 @@ function step(by) {
 }
 
 function onKey(event) {
-  if (event.target.matches("input, select") || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.target.matches("input, select, video") || event.ctrlKey || event.metaKey || event.altKey) return;
   const actions = {
     ArrowLeft: () => step(-1),
     ArrowRight: () => step(1),
@@ -161,6 +165,9 @@ function start() {
     $(id).onchange = () => applyFilter();
   $("order").onchange = () => applyFilter({ fromStart: true });
   $("image").onchange = () => show(Number($("image").value));
+  $("player").onerror = () => {
+    $("status").textContent = "This video cannot be played. The page needs its videos/ folder, and a browser with H.264.";
+  };
   $("previous").onclick = () => step(-1);
   $("next").onclick = () => step(1);
   $("swap").onclick = () => document.body.classList.toggle("swapped");
