@@ -167,4 +167,10 @@ class _SmoothResize(torch.autograd.Function):
 def _interpolate(original: Callable, x: Tensor, size: Any = None, **options: Any) -> Tensor:
     if options.get("antialias") and options.get("mode") == "bilinear":
         return _SmoothResize.apply(x, _stacked([*x.shape[:2], *size], torch.int64))
+    if options.get("mode") == "bicubic" and size is not None:
+        # onnxruntime's is slow. So it resizes only identity matrices, which makes them the weights of each axis.
+        down, across = (
+            original(torch.eye(old)[None, None], (new, old), **options)[0, 0] for old, new in zip(x.shape[2:], size)
+        )
+        return down @ (x @ across.T)
     return original(x, size, **options)
