@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import mmrel
 from mmrel.cli import ablate, convert, evaluate, explain, export, inspect, label, predict, quickstart, test, train
 from mmrel.cli.arguments import printable
+from mmrel.compat import quick_start
 from mmrel.errors import MMRelError
 
 COMMANDS = {
@@ -43,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             metavar="MODULE",
             help="import your own components first; may be repeated",
         )
-        command.set_defaults(run=module.run)
+        command.set_defaults(run=module.run, only_predicts=module in (predict, export))
     args = parser.parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may not be able to show a class's name.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -52,6 +53,8 @@ def main(argv: Sequence[str] | None = None) -> None:
             warnings.simplefilter("ignore", category)
         warnings.filterwarnings("ignore", "pkg_resources is deprecated")
         warnings.filterwarnings("ignore", module=r"torch\.functional|mm(det|engine|cv)\.", category=UserWarning)
+    if argv is None:  # The process is the command's own.
+        quick_start.enable(args.only_predicts and not args.imports)
     try:
         _import(args.imports)
         args.run(args)

@@ -3,7 +3,8 @@
 `mmrel.pth` calls `install` when Python starts. The hook is idle until one of three modules is imported:
 
 - `mmcv._ext`, the compiled ops: the stand-in is supplied if there is no compiled one.
-- `mmengine.config.config`: it learns `_base_ = "mmrel::..."`, which is resolved before `custom_imports` runs.
+- `mmengine.config.config`: it learns `_base_ = "mmrel::..."`, which is resolved before `custom_imports` runs,
+  and a shorter way to mmdet's configs.
 - `mmengine.utils.dl_utils.misc`: it calls `pkgutil.find_loader`, so on Python 3.14, which removed that, it is put back.
 
 Every Python process of the environment loads this file, so it imports next to nothing.
@@ -18,6 +19,7 @@ _OPS = "mmcv._ext"
 _CONFIG = "mmengine.config.config"
 _CALLS_FIND_LOADER = "mmengine.utils.dl_utils.misc"
 _PREFIX = "mmrel::"
+_MMDET_PREFIX = "mmdet::"
 
 
 def _teach_inheritance(module: object) -> None:
@@ -25,6 +27,8 @@ def _teach_inheritance(module: object) -> None:
     original = config_class._get_cfg_path
 
     def get_cfg_path(cfg_path: str, filename: str) -> tuple[str, str | None]:
+        if cfg_path.startswith(_MMDET_PREFIX) and (path := _mmdet_config(cfg_path.removeprefix(_MMDET_PREFIX))):
+            return path, "mmdet"
         if not cfg_path.startswith(_PREFIX):
             return original(cfg_path, filename)
         from mmrel.packaged_configs import find_config
@@ -32,6 +36,16 @@ def _teach_inheritance(module: object) -> None:
         return str(find_config(cfg_path.removeprefix(_PREFIX))), None  # No scope: mmrel registers in mmdet's.
 
     config_class._get_cfg_path = staticmethod(get_cfg_path)
+
+
+def _mmdet_config(name: str) -> str | None:
+    """The file, where an installed mmdet has it. mmengine would first read a hundred YAML files of the model zoo."""
+    from importlib.util import find_spec
+    from pathlib import Path
+
+    spec = find_spec("mmdet")
+    path = Path(spec.origin).parent / ".mim" / "configs" / name if spec and spec.origin else None
+    return str(path) if path and path.is_file() else None
 
 
 def _restore_find_loader() -> None:

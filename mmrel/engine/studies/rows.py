@@ -33,7 +33,9 @@ def score_rows(
     sweep = {name: row.nms for name, row in study.rows.items() if row.nms}
     shared = study.options | training_options
     test_options = {key: value for key, value in shared.items() if key.startswith(_ALSO_FOR_TESTING)} | test_options
-    builds_on_detector = bool(sweep) or any(stages_of(with_options(cfg, shared)) != ["detector"] for cfg in configs.values())
+    builds_on_detector = bool(sweep) or any(
+        stages_of(with_options(cfg, shared)) != ["detector"] for cfg in configs.values()
+    )
     if not detector and study.detector and builds_on_detector:  # With a `base`, rows may train end to end.
         detector = runs.trained(study.detector.stem, load_config(study.detector), training_options, seed=0)
 

@@ -63,7 +63,9 @@ def _own_head(cfg: Config, folder: Path, frozen: TrainedModel) -> _Head:
     """The detector as it came, scored as the others were."""
     own_settings = {key: frozen.model[key] for key in ("roi_head", "train_cfg", "test_cfg") if key in frozen.model}
     cfg = replaced(cfg, model=cfg.model | own_settings)
-    runner = QuietRunner.from_cfg(replaced(cfg, model=running_model(cfg), work_dir=str(folder), load_from=None, resume=False))
+    runner = QuietRunner.from_cfg(
+        replaced(cfg, model=running_model(cfg), work_dir=str(folder), load_from=None, resume=False)
+    )
     weights = without_parts(frozen.weights, *PARTS)
     load_weights(runner.detector, weights, frozen.source)
     return _Head(cfg, weights, without_times(runner.val()))

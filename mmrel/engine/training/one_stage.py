@@ -75,7 +75,9 @@ def _load_frozen(model: Any, frozen: TrainedModel, cfg: Config) -> None:
     else:
         model.roi_head.init_weights()
         weights = without_parts(frozen.weights, _HEAD_NECK, _BOX_HEAD)
-        weights |= {name: value for name, value in model.state_dict().items() if name.startswith((_HEAD_NECK, _BOX_HEAD))}
+        weights |= {
+            name: value for name, value in model.state_dict().items() if name.startswith((_HEAD_NECK, _BOX_HEAD))
+        }
         load_weights(model, weights, frozen.source, fresh=untrained_parts(stage))
 
 
