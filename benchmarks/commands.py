@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks.measuring import Row, interleaved, milliseconds, peak_memory
+from benchmarks.measuring import PHOTO, Row, interleaved, milliseconds, peak_memory
 from mmrel.apis import SceneGraphs
 from mmrel.datasets.generated import write_scenes
 from mmrel.evaluation.protocols import TASKS
@@ -23,7 +23,6 @@ from mmrel.formats.folder import open_folder
 from mmrel.formats.images import read_image
 from mmrel.structures import ImageBatch
 
-_PHOTO = Path(__file__).parent.parent / "examples" / "coffee.jpg"
 _NAMES = [f"class {i}" for i in range(150)], [f"predicate {i}" for i in range(50)]
 
 
@@ -104,12 +103,12 @@ def default_model() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name:
         for count, options in ((1, ()), (10, ()), (10, ("--amp",))):
             for i in range(count):
-                shutil.copy(_PHOTO, Path(name, f"{i}.jpg"))
+                shutil.copy(PHOTO, Path(name, f"{i}.jpg"))
             seconds = _seconds("predict", *Path(name).glob("*.jpg"), "--out", Path(name, "out"), *options)
             yield _row(f"`{' '.join(['mmrel predict', *options])}`, {count} × 600 × 400, from a cold start", seconds)
 
     inferencer = SceneGraphs(device="cpu").inferencer
-    model, ((_, batch),) = inferencer.model, inferencer.preprocess([read_image(_PHOTO)])
+    model, ((_, batch),) = inferencer.model, inferencer.preprocess([read_image(PHOTO)])
     batch = model.data_preprocessor(batch)
     inputs, samples = batch["inputs"], batch["data_samples"]
     with torch.no_grad():

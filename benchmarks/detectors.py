@@ -37,6 +37,9 @@ def _photo(height: int, width: int) -> np.ndarray:
     return np.random.default_rng(0).integers(0, 255, (height // 8, width // 8, 3), np.uint8).repeat(8, 0).repeat(8, 1)
 
 
+R50_PHOTO = _photo(608, 800)
+
+
 def _loaded(cfg: Config, amp: bool = False) -> torch.nn.Module:
     torch.manual_seed(0)
     model = init_detector(copy.deepcopy(cfg), device="cpu", cfg_options={"model.amp": True} if amp else {})
@@ -51,25 +54,27 @@ def _let_classes_pass(model: torch.nn.Module) -> None:
     model.roi_head.bbox_head.fc_cls.bias[_ACTIVE_CLASSES:] -= 10
 
 
-def r50_inference() -> Iterator[Row]:
-    ours = load_config("relation-rcnn_r50_fpn_1x_coco")
-    ours.model.backbone.init_cfg.checkpoint = "hf://timm/resnet50.tv_in1k"
-    ours.test_dataloader.dataset.pipeline[1].scale = (800, 608)
-    stock = copy.deepcopy(ours)
-    stock.model = load_config(
-        Path(sys.modules["mmdet"].__path__[0], ".mim/configs/_base_/models/faster-rcnn_r50_fpn.py")
-    ).model
-    stock.model.backbone = ours.model.backbone
-    photo = _photo(608, 800)
+def r50_model(with_parts: bool, amp: bool = False) -> torch.nn.Module:
+    """Faster R-CNN on R50-FPN for `R50_PHOTO`: with relation necks and learned NMS, or as mmdet has it."""
+    cfg = load_config("relation-rcnn_r50_fpn_1x_coco")
+    cfg.model.backbone.init_cfg.checkpoint = "hf://timm/resnet50.tv_in1k"
+    cfg.test_dataloader.dataset.pipeline[1].scale = (800, 608)
+    if not with_parts:
+        stock = Path(sys.modules["mmdet"].__path__[0], ".mim/configs/_base_/models/faster-rcnn_r50_fpn.py")
+        cfg.model = load_config(stock).model | dict(backbone=cfg.model.backbone)
+    model = _loaded(cfg, amp)
+    _let_classes_pass(model)
+    return model
 
-    def run(cfg: Config, amp: bool = False) -> Work:
-        model = _loaded(cfg, amp)
-        _let_classes_pass(model)
-        assert len(inference_detector(model, photo).pred_instances) == 100
-        return lambda: inference_detector(model, photo)
+
+def r50_inference() -> Iterator[Row]:
+    def run(with_parts: bool, amp: bool = False) -> Work:
+        model = r50_model(with_parts, amp)
+        assert len(inference_detector(model, R50_PHOTO).pred_instances) == 100
+        return lambda: inference_detector(model, R50_PHOTO)
 
     name = "R50-FPN with relation necks and learned NMS, `inference_detector`"
-    yield from compare(run(stock), {name: (run(ours), "1.2×"), f"{name}, `--amp`": (run(ours, True), "2.5×")})
+    yield from compare(run(False), {name: (run(True), "1.2×"), f"{name}, `--amp`": (run(True, amp=True), "2.5×")})
 
 
 def default_nms() -> Iterator[Row]:
@@ -80,7 +85,7 @@ def default_nms() -> Iterator[Row]:
     r50.test_dataloader.dataset.pipeline[1].scale = (800, 608)
     model = _loaded(r50)
     _let_classes_pass(model)
-    yield _nms_cost("R50-FPN, 80 classes", model, [_photo(608, 800)], "3%")
+    yield _nms_cost("R50-FPN, 80 classes", model, [R50_PHOTO], "3%")
     for checkpoint in filter(None, os.environ.get("MMREL_DETECTORS", "").split(os.pathsep)):
         trained, model = open_checkpoint(checkpoint), SceneGraphInferencer(checkpoint, device="cpu").model
         photos = [mmcv.imread(scene.path) for scene in open_folder(trained.data).split("val").scenes[:10]]

@@ -11,6 +11,8 @@ from pathlib import Path
 import torch
 
 ROUNDS = 7
+CHECKOUT = Path(__file__).parent.parent
+PHOTO = CHECKOUT / "examples" / "coffee.jpg"
 Work = Callable[[], object]
 
 
@@ -23,10 +25,10 @@ class Row:
     target: str
 
 
-def interleaved(*works: Work) -> list[float]:
+def interleaved(*works: Work, rounds: int = ROUNDS) -> list[float]:
     """Median seconds of each. They run in turn, after a round that is not counted."""
     times: list[list[float]] = [[] for _ in works]
-    for _ in range(ROUNDS + 1):
+    for _ in range(rounds + 1):
         for work, own in zip(works, times):
             start = time.perf_counter()
             work()
@@ -40,9 +42,9 @@ def milliseconds(seconds: float) -> str:
     return f"{seconds * 1e3:,.{0 if seconds >= 0.01 else 2}f} ms"
 
 
-def compare(baseline: Work, ours: dict[str, tuple[Work, str]]) -> list[Row]:
+def compare(baseline: Work, ours: dict[str, tuple[Work, str]], rounds: int = ROUNDS) -> list[Row]:
     """A row for each of `ours`, which maps its description to the work and the target."""
-    theirs, *times = interleaved(baseline, *(work for work, _ in ours.values()))
+    theirs, *times = interleaved(baseline, *(work for work, _ in ours.values()), rounds=rounds)
     return [
         Row(name, milliseconds(theirs), milliseconds(own), f"{theirs / own:.1f}×", target)
         for (name, (_, target)), own in zip(ours.items(), times)
