@@ -35,6 +35,8 @@ TINY_VIT = {
     "model.backbone.depth": 1,
     "model.backbone.out_layers": [1],
     "model.neck.in_channels": 64,
+    "model.neck.raw_channels": 64,
+    "model.roi_head.class_means.in_channels": 64,
     "model.num_patches": 6,
     "model.views.size": (96, 96),
     "model.roi_head.bbox_head.fc_out_channels": 32,

@@ -17,6 +17,7 @@ from mmrel.engine.checkpoints.hub import with_backbone_settings
 from mmrel.engine.checkpoints.validation import validate_stored_config
 from mmrel.engine.configs import as_relation_detector, load_config, with_label_counts
 from mmrel.engine.studies.study import load_study
+from mmrel.engine.training.head_config import with_new_head
 from mmrel.engine.training.stages import stages_of
 from mmrel.packaged_configs import CONFIG_ROOT, packaged_configs, packaged_studies
 from tests.helpers import TINY, random_boxes, sample_of
@@ -42,6 +43,8 @@ ROWS = [name for name, path in packaged_configs().items() if "ablations" in path
 def step_and_predict(cfg):
     if cfg.model.get("base") == "GivenBoxes":
         cfg.model.update(type="RelationDetector", num_classes=3)
+    elif stages_of(cfg) == ["roi_head"]:
+        cfg.model = with_new_head(load_config("faster-rcnn_r18_small").model, cfg.model.roi_head, "")
     elif "backbone" not in cfg.model:  # It is meant for --detector.
         cfg.model = load_config("faster-rcnn_r18_small").model | cfg.model
     # As a checkpoint would hand it back, with nothing to fetch.

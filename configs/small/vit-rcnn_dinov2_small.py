@@ -16,7 +16,7 @@ model = dict(
     backbone=dict(type="FrozenDINOv2", init_cfg=dict(type="Pretrained", checkpoint="hf://facebook/dinov2-small")),
     num_patches=32,
     views=dict(size=(448, 448)),
-    neck=dict(type="PixelTokenNeck", in_channels=3 * 384, channels=64, token_channels=256),
+    neck=dict(type="PixelTokenNeck", in_channels=3 * 384, channels=64, token_channels=256, raw_channels=384),
     rpn_head=dict(
         type="GFLHead",  # It reads one map for each stride, and so leaves out the neck's fifth.
         in_channels=64,
@@ -32,6 +32,8 @@ model = dict(
     ),
     roi_head=dict(
         type="QualityRoIHead",
+        class_means=dict(type="ClassMeans", in_channels=384),
+        second_look=True,
         bbox_roi_extractor=dict(type="TwoPartRoIExtractor", out_channels=64),
         bbox_head=dict(
             type="TwoPartBBoxHead",

@@ -62,7 +62,7 @@ def explain(
     detections = [names.found(found, row) for row in rows]
     result = Explanation(detections, _chosen(detections, detection, at, image), {}, suppressions)
     chosen = found[torch.tensor(rows[result.chosen : result.chosen + 1])]
-    for name, ((pairs, weights),) in records.items():
+    for name, (*_, (pairs, weights)) in records.items():  # A head may look twice.
         of_regions = name.startswith("roi_head")  # Else the objects are a dense neck's cells.
         query = chosen.regions[0] if of_regions else _cell_of(chosen.boxes, pairs.queries[0])
         labels = candidates.probs[:, :-1].argmax(1).tolist() if of_regions else None

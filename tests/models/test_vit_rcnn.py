@@ -9,7 +9,7 @@ from mmengine.structures import InstanceData
 from torch.nn import functional as F
 
 from mmrel.engine.configs import load_config, with_label_counts, with_options
-from mmrel.models.vit_rcnn import FrozenDINOv2
+from mmrel.models.vit_rcnn import ClassMeans, FrozenDINOv2
 from mmrel.models.vit_rcnn.views import RandomViews, read_tokens
 from tests.helpers import TINY_VIT, random_boxes, sample_of
 
@@ -80,8 +80,51 @@ def test_awkward_boxes_give_finite_gradients(boxes, amp, with_bfloat16):
 def test_a_boxs_chance_is_the_geometric_mean_of_its_own_and_its_proposals():
     probs = torch.tensor([[0.48, 0.16, 0.0, 0.36]])
     proposal = InstanceData(bboxes=random_boxes(1), scores=torch.tensor([0.25]))
-    fused = tiny_vit_rcnn().roi_head.class_logits(dict(cls_score=probs.log()), [proposal]).softmax(1)
-    torch.testing.assert_close(fused, torch.tensor([[0.3, 0.1, 0.0, 0.6]]))
+    head = tiny_vit_rcnn(**{"model.roi_head.class_means": None}).roi_head
+    head._bbox_forward = lambda *_: dict(cls_score=probs.log(), bbox_pred=torch.zeros(1, 4))
+    _, fused, _ = head.predict_outputs([], F.pad(proposal.bboxes, (1, 0)), [proposal], None)
+    torch.testing.assert_close(fused.softmax(1), torch.tensor([[0.3, 0.1, 0.0, 0.6]]))
+
+
+def test_the_second_look_starts_from_the_moved_box():
+    proposal = InstanceData(bboxes=torch.tensor([[10.0, 10, 30, 30]]), scores=torch.ones(1))
+    head = tiny_vit_rcnn(**{"model.roi_head.class_means": None}).roi_head
+    head._bbox_forward = lambda *_: dict(cls_score=torch.zeros(1, 4), bbox_pred=torch.tensor([[1.0, 0, 0, 0]]))
+    (found,) = head.predict_bbox([], [sample_of([]).metainfo], [proposal], None)
+    torch.testing.assert_close(found.bboxes, torch.tensor([[14.0, 10, 34, 30]]))  # Twice a tenth of its width.
+
+
+@given(seed=st.integers(0, 999), cuts=st.lists(st.integers(0, 40), max_size=4))
+def test_class_means_are_lda_however_the_objects_arrive(seed, cuts):
+    torch.manual_seed(seed)
+    labels = torch.cat([torch.arange(3), torch.randint(3, (37,))])
+    feats = torch.randn(40, 5) @ torch.randn(5, 5) + 3 * torch.randn(3, 5)[labels]
+    learned = ClassMeans(5, 3)
+    for rows in torch.arange(40).tensor_split(sorted(cuts)):
+        learned.learn(feats[rows], labels[rows])
+
+    feats = feats.double()
+    means = torch.stack([feats[labels == label].mean(0) for label in range(3)])
+    covariance = (feats - means[labels]).T.cov(correction=0)
+    covariance += 0.1 * covariance.trace() / 5 * torch.eye(5)
+    log_likelihoods = torch.distributions.MultivariateNormal(means, covariance).log_prob(feats[:, None])
+    expected = log_likelihoods / 5 + (labels.bincount() + 1).log() / 2
+    torch.testing.assert_close(learned(feats.float()).softmax(1), expected.softmax(1).float(), atol=1e-3, rtol=0)
+
+
+def test_class_means_name_objects_before_any_weight_has_moved():
+    head = tiny_vit_rcnn().roi_head
+    labels = torch.tensor([2, 0, 1])
+    boxes = torch.tensor([[0.0, 0, 32, 32], [64, 0, 96, 32], [32, 64, 64, 96]])
+    token_map = 0.1 * torch.randn(2, 64, 6, 6)
+    for (x1, y1, x2, y2), label in zip((boxes / 16).int().tolist(), labels):
+        token_map[1, label, y1:y2, x1:x2] += 2
+    maps = [torch.zeros(2, 64, side, side) for side in (12, 6, 3, 2)] + [torch.zeros(2, 256, 6, 6), token_map]
+    given_boxes = [InstanceData(bboxes=boxes[:0]), InstanceData(bboxes=boxes)]
+    samples = [sample_of([]), sample_of(boxes, labels)]
+    head.loss(maps, given_boxes, samples)
+    _, found = head.eval().predict_bbox(maps, [sample.metainfo for sample in samples], given_boxes, None)
+    assert found.scores[:, :3].argmax(1).tolist() == labels.tolist()
 
 
 def test_the_source_finds_what_the_detector_does():

@@ -62,7 +62,7 @@ def train_and_compare_heads(
 def _own_head(cfg: Config, folder: Path, frozen: TrainedModel) -> _Head:
     """The detector as it came, scored as the others were."""
     own_settings = {key: frozen.model[key] for key in ("roi_head", "train_cfg", "test_cfg") if key in frozen.model}
-    cfg = replaced(cfg, model=cfg.model | own_settings)
+    cfg = replaced(cfg, model=dict(cfg.model) | own_settings)
     runner = QuietRunner.from_cfg(
         replaced(cfg, model=running_model(cfg), work_dir=str(folder), load_from=None, resume=False)
     )

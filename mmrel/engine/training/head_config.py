@@ -32,5 +32,6 @@ def with_new_head(model: Mapping, changes: Mapping, source: str) -> ConfigDict:
     cfg = Config(dict(model=model))
     num_proposals = min(cfg.model.test_cfg.rpn.max_per_img, _MOST_PROPOSALS)
     cfg = with_options(cfg, {"model.test_cfg.rpn.max_per_img": num_proposals})
-    cfg = with_options(cfg, {"model.roi_head.type": new_type, "model.roi_head.neck": None})
+    cfg.model.roi_head.type = new_type
+    cfg.model.roi_head.pop("neck", None)  # The config's replaces it.
     return with_options(cfg, {"model.roi_head": changes}).model

@@ -53,16 +53,17 @@ class RelationRoIHead(StandardRoIHead):
         if not sum(counts):
             return super().predict_bbox(x, batch_img_metas, rpn_results_list, rcnn_test_cfg, rescale)
         rois = bbox2roi([result.bboxes for result in rpn_results_list])
-        outputs = self._bbox_forward(x, rois, num_keys)
-        scores = self.class_logits(outputs, rpn_results_list).split(counts)
-        deltas = outputs["bbox_pred"].split(counts)
+        rois, logits, deltas = self.predict_outputs(x, rois, rpn_results_list, num_keys)
         return self.bbox_head.predict_by_feat(
-            rois.split(counts), scores, deltas, batch_img_metas, rcnn_test_cfg, rescale
+            rois.split(counts), logits.split(counts), deltas.split(counts), batch_img_metas, rcnn_test_cfg, rescale
         )
 
-    def class_logits(self, outputs: dict, proposals: list[InstanceData]) -> Tensor:
-        """[R, C + 1] at test time, from what `_bbox_forward` made of the `proposals`."""
-        return outputs["cls_score"]
+    def predict_outputs(
+        self, x: Sequence[Tensor], rois: Tensor, proposals: list[InstanceData], num_keys: list[int] | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """For the `proposals`' `rois` [R, 5]: the RoIs that the deltas start from, logits [R, C + 1], and deltas."""
+        outputs = self._bbox_forward(x, rois, num_keys)
+        return rois, outputs["cls_score"], outputs["bbox_pred"]
 
     def loss(self, x: Sequence[Tensor], rpn_results_list: list[InstanceData], batch_data_samples: SampleList) -> dict:
         return self._train_step(x, rpn_results_list, batch_data_samples).losses

@@ -26,17 +26,26 @@ class _Residual(nn.Module):
 class PixelTokenNeck(nn.Module):
     """Tokens know what an object is, but are too coarse for its edges. The CNN, trained from scratch, finds those.
 
-    It returns a pyramid with the strides 8, 16, 32 and 64, and then the projected tokens at a stride of 16. Numbers
-    in its layers' names are strides. The pixels' height and width must be multiples of 32.
+    It returns a pyramid with the strides 8, 16, 32 and 64, and then the projected tokens at a stride of 16, and
+    perhaps the raw ones. Numbers in its layers' names are strides. The pixels' sides must be multiples of 32.
 
     Args:
         in_channels: of the tokens, over all the ViT's layers that are read.
         channels: of the pyramid.
         token_channels: of the projected tokens.
+        raw_channels: so many of the tokens' last channels are returned as they are, for `ClassMeans`.
     """
 
-    def __init__(self, in_channels: int, channels: int = 64, token_channels: int = 256, dropout: float = 0.1) -> None:
+    def __init__(
+        self,
+        in_channels: int,
+        channels: int = 64,
+        token_channels: int = 256,
+        raw_channels: int = 0,
+        dropout: float = 0.1,
+    ) -> None:
         super().__init__()
+        self.raw_channels = raw_channels
         wide = 2 * channels
         self.project = nn.Linear(in_channels, token_channels)
         self.dropout = nn.Dropout(dropout)
@@ -76,7 +85,11 @@ class PixelTokenNeck(nn.Module):
         top_down16 = self.lateral16(x16) + F.interpolate(top_down32, x16.shape[2:])
         top_down8 = x8 + F.interpolate(top_down16, x8.shape[2:])
         level32 = self.out32(top_down32)
-        return self.out8(top_down8), self.out16(top_down16), level32, self.out64(level32), token_map
+        maps = self.out8(top_down8), self.out16(top_down16), level32, self.out64(level32), token_map
+        if not self.raw_channels:
+            return maps
+        raw = [tokens[:, :, -self.raw_channels :] for tokens in views.tokens]
+        return *maps, _in_windows(raw, views.windows, height // 2, width // 2)
 
 
 def _in_windows(tokens: list[Tensor], windows: Tensor, height: int, width: int) -> Tensor:

@@ -13,7 +13,7 @@ from mmrel.models.layers import Linear
 from mmrel.ops.roi_align import pyramid_levels, roi_align
 
 _FINE_GRID, _COARSE_GRID = 7, 3
-_POOLED_STRIDES, _TOKEN_STRIDE = (8, 16, 32), 16
+_POOLED_STRIDES, TOKEN_STRIDE = (8, 16, 32), 16
 _CONTEXT = 1.25  # A box that is too small has its object's edges outside.
 
 
@@ -35,7 +35,7 @@ class TwoPartRoIExtractor(nn.Module):
         with_context = torch.cat([images, starts - margins, ends + margins], dim=1)
         levels = pyramid_levels(rois[:, 1:], len(_POOLED_STRIDES))
         fine = roi_align(maps[: len(_POOLED_STRIDES)], with_context, levels, _POOLED_STRIDES, _FINE_GRID)
-        coarse = roi_align(maps[-1:], rois, torch.zeros_like(levels), [_TOKEN_STRIDE], _COARSE_GRID)
+        coarse = roi_align(maps[-1:], rois, torch.zeros_like(levels), [TOKEN_STRIDE], _COARSE_GRID)
         return torch.cat([fine.flatten(1), coarse.flatten(1).to(fine.dtype)], dim=1)
 
 
