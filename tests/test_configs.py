@@ -134,8 +134,10 @@ def test_the_r50_config_has_the_papers_modules():
 
 @pytest.mark.parametrize("control", ["capacity-residual", "capacity-wide"])
 def test_the_controls_add_as_many_parameters_as_the_papers_neck(control):
+    detector = load_config("faster-rcnn_r18_small").model
     plain, relation, other = (
-        count(MODELS.build(load_config(name).model.roi_head)) for name in ("capacity-plain", "capacity-paper", control)
+        count(MODELS.build(with_new_head(detector, load_config(name).model.roi_head, "").roi_head))
+        for name in ("capacity-plain", "capacity-paper", control)
     )
     assert other - plain == pytest.approx(relation - plain, rel=0.01)
 
