@@ -56,6 +56,6 @@ model = dict(
     post_processor=dict(type="LearnedNMS"),
 )
 stages = dict(
-    detector=dict(_base_.timed_stage, optim_wrapper=dict(optimizer=dict(lr=1.5e-3))),
+    detector=dict(_base_.timed_stage, optim_wrapper=dict(optimizer=dict(type="MuonAdamW", lr=1.5e-3))),
     post_processor=dict(_base_.learned_nms_stage, zooms=[(1.0, 1.0)]),  # Each zoom would cost a pass of the ViT.
 )

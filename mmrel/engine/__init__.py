@@ -1,1 +1,2 @@
 from mmrel.engine.training.experiment import Experiment
+from mmrel.engine.training.muon import MuonAdamW
