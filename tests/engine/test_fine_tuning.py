@@ -48,3 +48,29 @@ def test_the_shipped_model_can_be_fine_tuned_and_a_misfit_cannot(drnet, scenes, 
     with pytest.raises(MMRelError, match="does not fit the config"):
         deeper = TINY | {"model.backbone.depth": 34}
         train("faster-rcnn_r18_small", scenes, tmp_path / "deeper", load_from=drnet / "final.pth", options=deeper)
+
+
+def predicate_rows(scenes, work_dir, name_map):
+    options = {"train_cfg.max_epochs": 1, "train_dataloader.sampler": dict(length=16, at_least=0), "name_map": name_map}
+    options |= {"optim_wrapper.optimizer.lr": 0.0, "param_scheduler": [], "model.pair_filter": None}
+    final = open_checkpoint(train("drnet_boxes", scenes, work_dir, load_from="default", options=options))
+    return dict(zip(final.predicates, final.weights["relation_head.w_r.weight"]))
+
+
+def test_a_name_map_carries_over_a_predicate_of_another_name(scenes, tmp_path):
+    shipped = open_checkpoint("default")
+    expected = shipped.weights["relation_head.w_r.weight"][shipped.predicates.index("on the left of")]
+    assert torch.equal(predicate_rows(scenes, tmp_path, {"Left_of": "on the left of"})["left of"], expected)
+
+
+@pytest.mark.parametrize(
+    "name_map, message",
+    [
+        ({"lft of": "on the left of"}, "the data has no class or predicate 'lft of'"),
+        ({"left of": "person"}, "'person' is not among the predicates"),
+        (["left of"], "as a dict"),
+    ],
+)
+def test_a_name_map_that_would_do_nothing_is_refused(name_map, message, scenes, tmp_path):
+    with pytest.raises(MMRelError, match=message):
+        predicate_rows(scenes, tmp_path, name_map)

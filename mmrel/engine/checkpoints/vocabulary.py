@@ -1,7 +1,7 @@
 """Matches names to those that a model was trained on."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 _SYNONYMS = (
     "airplane, aeroplane, plane, aircraft",
@@ -59,6 +59,12 @@ def match_names(names: Sequence[str], known: Sequence[str]) -> list[int]:
         matches = [by_key[key] for key in _stand_ins(name) if key in by_key]
         indices.append(by_name.get(name, matches[0] if matches else len(known)))
     return indices
+
+
+def renamed(names: Sequence[str], name_map: Mapping[str, str]) -> list[str]:
+    """`names`, with those that are keys of `name_map` replaced. Case and spacing do not matter."""
+    by_key = {_key(name): other for name, other in name_map.items() if _key(name)}
+    return [name_map.get(name, by_key.get(_key(name), name)) for name in names]
 
 
 def _stand_ins(name: str) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import torch
 from mmdet.registry import MODELS
-from mmengine.config import ConfigDict
+from mmengine.config import Config, ConfigDict
 from mmengine.runner import CheckpointLoader
 from torch import Tensor, nn
 
@@ -14,30 +14,38 @@ from mmrel.engine.checkpoints.building import load_subset
 from mmrel.engine.checkpoints.files import checkpoint_path, is_zoo_name, open_checkpoint, stored_config
 from mmrel.engine.checkpoints.hub import is_hub_detector
 from mmrel.engine.checkpoints.label_names import label_names
-from mmrel.engine.checkpoints.vocabulary import match_names
+from mmrel.engine.checkpoints.vocabulary import match_names, renamed
 from mmrel.engine.configs import with_label_counts
 from mmrel.errors import MMRelError
+from mmrel.formats.folder import open_folder
 from mmrel.models.detectors import PARTS
 
 _NEW = -1  # In place of an index into the checkpoint, for what it does not have.
+_NAMES_SHOWN = 5
 _YOLO_EXTRAS = 5  # Its box and objectness come before the classes. Elsewhere the background comes after them.
 
 
-def start_from(source: str, model: nn.Module, model_cfg: ConfigDict, vocabulary: dict) -> list[str]:
+def start_from(source: str, model: nn.Module, cfg: Config, vocabulary: dict) -> list[str]:
     """Load what `source` has of the part that `model` trains. Labels are carried over by name, and new ones stay fresh.
+
+    Args:
+        cfg: the stage's. Its `name_map` gives the checkpoint's name for labels that the data calls otherwise.
 
     Returns:
         What the user should be told.
     """
     stored, old_names = _read(source)
     fresh = model.state_dict()
-    stage = model_cfg.get("trains", "detector")
+    stage = cfg.model.get("trains", "detector")
     weights = _weights_of_stage(stored, stage, fresh)
     if not weights and stage != "detector":
         return [f"{source} has no {stage}, so that starts fresh."]
 
     new_names = {kind: list(vocabulary.get(kind) or ()) for kind in old_names}
-    weights, notes = _relabelled(weights, fresh, model_cfg, old_names, new_names)
+    name_map = cfg.get("name_map") or {}
+    _check_name_map(name_map, _names_in_data(cfg) or new_names, old_names, source)
+    new_names = {kind: renamed(names, name_map) for kind, names in new_names.items()}
+    weights, notes = _relabelled(weights, fresh, cfg.model, old_names, new_names)
 
     missing, unused = load_subset(model, weights, stored, source)
     if stage != "detector":
@@ -64,6 +72,27 @@ def _read(source: str) -> tuple[dict[str, Tensor], dict[str, list[str]]]:
     classes, predicates = label_names(meta, cfg)
     names = dict(classes=_by_network_label(classes, cfg.get("model", {})), predicates=predicates)
     return checkpoint.get("state_dict", checkpoint), names
+
+
+def _names_in_data(cfg: Config) -> dict[str, list[str]]:
+    """Also those that this stage does not use. Empty where the config keeps a data set of its own."""
+    if not cfg.get("data"):
+        return {}
+    folder = open_folder(cfg.data)
+    return dict(classes=folder.classes, predicates=folder.predicates)
+
+
+def _check_name_map(name_map: object, data_names: dict, old_names: dict, source: str) -> None:
+    """A misspelt name would leave its label fresh, and nothing would show it."""
+    if not (isinstance(name_map, Mapping) and all(isinstance(name, str) for name in name_map.values())):
+        raise MMRelError(f"name_map is {name_map!r}. Give the checkpoint's name for each of the data's, as a dict.")
+    for name, old_name in name_map.items():
+        kinds = [kind for kind, names in data_names.items() if renamed(names, {name: ""}) != list(names)]
+        if not kinds:
+            raise MMRelError(f"name_map: the data has no class or predicate {name!r}. The keys are the data's names.")
+        known = [known_name for kind in kinds for known_name in old_names[kind]]
+        if match_names([old_name], known) == [len(known)]:
+            raise MMRelError(f"name_map: {old_name!r} is not among the {' or '.join(kinds)} of {source}.")
 
 
 def _by_network_label(classes: list[str], model_cfg: Mapping) -> list[str]:
@@ -96,8 +125,11 @@ def _relabelled(
             continue
         old_labels = torch.tensor(match_names(new, old))
         old_labels[old_labels == len(old)] = _NEW
-        num_new = int((old_labels == _NEW).sum())
-        notes.append(f"carried over {len(new) - num_new} {kind} by name; {num_new} start fresh.")
+        unmatched = [name for name, label in zip(new, old_labels) if label == _NEW]
+        notes.append(f"carried over {len(new) - len(unmatched)} {kind} by name; {len(unmatched)} start fresh.")
+        if unmatched:
+            examples = ", ".join(map(repr, unmatched[:_NAMES_SHOWN]))
+            notes.append(f"has no {examples}. If it has them by other names, say so in name_map.")
         # No config says which axes stand for labels, but they are those that grow with one more label.
         grown_shapes = _shapes(model_cfg, new_names | {kind: [*new, ""]})
         for name in weights.keys() & fresh.keys():

@@ -28,6 +28,7 @@ _DECISIVE_KEYS = (
     "keep_if_worse",
     "keep_best",
     "fresh_head",
+    "name_map",
     "randomness",
     "optim_wrapper",
     "auto_scale_lr",

@@ -47,7 +47,7 @@ class StageRunner(QuietRunner):
         """Without `resume`, `load_from` is a model to fine-tune."""
         if self._resume or self._has_loaded or not self._load_from:
             return super().load_or_resume()
-        for note in start_from(self._load_from, self.detector, self.cfg.model, self.train_dataloader.dataset.metainfo):
+        for note in start_from(self._load_from, self.detector, self.cfg, self.train_dataloader.dataset.metainfo):
             self.logger.info(note)
         self.call_hook("after_load_checkpoint", checkpoint=dict(state_dict=self.detector.state_dict(), meta={}))
         self._has_loaded = True
