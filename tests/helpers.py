@@ -11,7 +11,8 @@ from mmdet.structures import DetDataSample
 from mmengine.structures import InstanceData
 
 from mmrel.engine.configs import as_relation_detector, load_config, nested_dicts, with_label_counts
-from mmrel.structures import relation_data
+from mmrel.structures import Detections, Pairs, relation_data
+from mmrel.structures.pairs import all_pairs
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -69,6 +70,18 @@ def sample_of(boxes, labels=None, relations=(), size=96, ignored=()):
     sample.ignored_instances = InstanceData(bboxes=regions, labels=torch.zeros(len(regions), dtype=torch.long))
     sample.gt_relations = relation_data(np.array(relations))
     return sample
+
+
+def pairs_of(boxes, labels=None, images=None, dtype=torch.float32):
+    boxes = torch.as_tensor(boxes, dtype=dtype)
+    images = torch.zeros(len(boxes), dtype=torch.long) if images is None else torch.tensor(images, dtype=torch.long)
+    probs = torch.randn(len(boxes), 4, dtype=dtype).softmax(1)
+    labels = probs[:, :3].argmax(1) if labels is None else torch.tensor(labels)
+    rows = torch.arange(len(boxes))
+    found = Detections(boxes, probs[rows, labels], labels, images, rows, torch.randn(len(boxes), 5, dtype=dtype), probs)
+    sizes = torch.full((2, 2), 100.0, dtype=dtype)
+    pixels, feature_map = torch.randn(2, 3, 100, 100, dtype=dtype), torch.randn(2, 6, 13, 13, dtype=dtype)
+    return Pairs(found, *all_pairs(images), sizes, pixels, feature_map, 8)
 
 
 def tiny_model(config, **options):

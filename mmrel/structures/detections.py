@@ -102,6 +102,11 @@ class Detections:
         even = torch.cat([((1 - background) / self.num_classes).expand(-1, self.num_classes), background], dim=1)
         return replace(self, probs=torch.where(unknown[:, None], even, self.probs))
 
+    def without_background(self) -> Detections:
+        """With each region's distribution given that it is an object. The scores stay."""
+        classes = self.probs[:, :-1]
+        return replace(self, probs=F.pad(classes / classes.sum(1, keepdim=True).clamp(min=1e-12), (0, 1)))
+
     def with_certain_labels(self, labels: Tensor, num_classes: int) -> Detections:
         """With other `labels` [M], taken as certain, and no features. The label `num_classes` is an unknown class."""
         regions = torch.arange(labels.shape[0], device=labels.device)

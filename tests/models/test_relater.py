@@ -98,3 +98,11 @@ def test_a_class_map_translates_for_the_head_alone():
     expected = Relater(None, head, PAIRING).predict(in_own_terms, IMAGES, labels_given=True)[1]
     assert torch.equal(after.labels, found.labels)
     torch.testing.assert_close(triplets.scores, expected.scores)
+
+
+@pytest.mark.parametrize("head_labels, expected", [([1, 2, 0], 1), ([1, 2, 3], 0)])
+def test_a_borrowed_detectors_class_is_changed_only_if_both_have_the_same_classes(head_labels, expected):
+    head = AllIsClassTwo(num_predicates=1, relabel=True, **SIZES)
+    relater = Relater(None, head, PAIRING, class_map=dict(known=3, labels=head_labels))
+    found, _ = relater.predict(detections([[0, 0, 20, 20], [50, 50, 70, 70]], labels=[0, 0]), IMAGES)
+    assert found.labels.tolist() == [expected] * 2

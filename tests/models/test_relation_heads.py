@@ -15,24 +15,12 @@ from mmrel.models.relation_heads.inference_units import ExactCRF, ReleaseUnits
 from mmrel.models.relation_heads.targets import pair_targets, sample_pairs
 from mmrel.ops.pair_layout import union_boxes
 from mmrel.ops.surroundings import surroundings
-from mmrel.structures import Detections, Pairs
+from mmrel.structures import Pairs
 from mmrel.structures.pairs import all_pairs
 from tests import formulas
-from tests.helpers import random_boxes, sample_of
+from tests.helpers import pairs_of, random_boxes, sample_of
 
 SIZES = dict(num_classes=3, num_predicates=4, feat_channels=5, map_channels=6)
-
-
-def pairs_of(boxes, labels=None, images=None, dtype=torch.float32):
-    boxes = torch.as_tensor(boxes, dtype=dtype)
-    images = torch.zeros(len(boxes), dtype=torch.long) if images is None else torch.tensor(images)
-    probs = torch.randn(len(boxes), 4, dtype=dtype).softmax(1)
-    labels = probs[:, :3].argmax(1) if labels is None else torch.tensor(labels)
-    rows = torch.arange(len(boxes))
-    found = Detections(boxes, probs[rows, labels], labels, images, rows, torch.randn(len(boxes), 5, dtype=dtype), probs)
-    sizes = torch.full((2, 2), 100.0, dtype=dtype)
-    pixels, feature_map = torch.randn(2, 3, 100, 100, dtype=dtype), torch.randn(2, 6, 13, 13, dtype=dtype)
-    return Pairs(found, *all_pairs(images), sizes, pixels, feature_map, 8)
 
 
 def triplets_of(head, pairs, labels_known):
@@ -127,7 +115,7 @@ def test_surroundings_count_what_they_say(count):
 
 
 def test_a_batch_gives_what_its_images_give_alone():
-    cues = dict(layout=dict(type="BoxLayout"), context=dict(type="ObjectContext"), rivals=True)
+    cues = dict(layout=dict(type="BoxLayout"), context=dict(type="ObjectContext"), rivals=True, count_rounds=2)
     head = formulas.randomised(DRNetHead(**cues, **SIZES))
     pairs = pairs_of(random_boxes(7), images=[0, 0, 0, 1, 1, 1, 1], dtype=torch.float64)
     first = Pairs(pairs.detections[torch.arange(3)], *all_pairs(torch.zeros(3)), pairs.image_sizes[:1], None, None, 8)

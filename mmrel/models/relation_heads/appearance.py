@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from mmrel.errors import MMRelError
 from mmrel.models.relation_heads.cue import Cue
+from mmrel.models.relation_heads.pixels.grid import cell_cover
 from mmrel.ops.pair_layout import dual_masks, union_boxes
 from mmrel.ops.roi_align import roi_align
 from mmrel.structures import Pairs
@@ -98,13 +99,7 @@ def _painted_boxes(pairs: Pairs, height: int, width: int) -> Tensor:
     paints = torch.stack([smallness, torch.ones_like(smallness)], dim=1)  # [M, 2]
     paints = paints * _PAINT_GAIN * found.scores[:, None]
     per_image = F.one_hot(found.images, len(pairs.image_sizes))[..., None] * paints[:, None]  # [M, B, 2]
-    return torch.einsum("mbc,mh,mw->bchw", per_image, _cover(y1, y2, height), _cover(x1, x2, width))
-
-
-def _cover(starts: Tensor, ends: Tensor, num_cells: int) -> Tensor:
-    """[M, num_cells]: how much of each cell along one axis lies between `starts` and `ends` [M]."""
-    cells = torch.arange(num_cells, device=starts.device)
-    return (ends[:, None].minimum(cells + 1) - starts[:, None].maximum(cells)).relu()
+    return torch.einsum("mbc,mh,mw->bchw", per_image, cell_cover(y1, y2, height), cell_cover(x1, x2, width))
 
 
 @MODELS.register_module()

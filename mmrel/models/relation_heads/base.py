@@ -26,12 +26,14 @@ class PairLogits(NamedTuple):
         predicates: [P, R].
         subjects, objects: [P, C + 1], from a head that refines the ends' classes.
         related: [P], that the pair has any relation. Where a head gives it, `predicates` are conditional on it.
+        guesses: [P, K], earlier logits of `related`. Each is trained as it is, and none is used at test time.
     """
 
     predicates: Tensor
     subjects: Tensor | None = None
     objects: Tensor | None = None
     related: Tensor | None = None
+    guesses: Tensor | None = None
 
 
 class ScoredPairs(NamedTuple):
@@ -69,7 +71,12 @@ class BaseRelationHead(BaseModule):
         distinct: return only the best triplet between two boxes, whichever way it runs, and at most `distinct` for
             each box. 0 returns them all.
         for_unknown: the predicates open to a box of a class that the head does not know. The rest pass on their share.
+
+    Attributes:
+        learns_unrelated: a head with "softmax" that gives `related` sets this, and then learns from all pairs.
     """
+
+    learns_unrelated = False
 
     def __init__(
         self,
@@ -124,13 +131,18 @@ class BaseRelationHead(BaseModule):
 
     def loss(self, pairs: Pairs, targets: PairTargets) -> dict[str, Tensor]:
         pairs = self.prepare(pairs)
-        if not self.multi_label:
+        if not (self.multi_label or self.learns_unrelated):
             is_related = targets.predicates.any(1)
             pairs, targets = pairs[is_related], targets[is_related]
         pairs, targets = sample_pairs(pairs, targets, self.train_pairs)
         logits = widened(self(pairs))
 
-        losses = _sigmoid_losses(logits, targets) if self.multi_label else _softmax_losses(logits, targets)
+        predicate_loss = _sigmoid_loss if self.multi_label else _softmax_loss
+        losses = dict(loss_predicate=predicate_loss(logits, targets))
+        if logits.related is not None:
+            losses["loss_related"] = _related_loss(logits.related[:, None], targets)
+        if logits.guesses is not None:
+            losses["loss_guesses"] = _related_loss(logits.guesses, targets)
         ends = dict(subject=(logits.subjects, targets.subjects), object=(logits.objects, targets.objects))
         for end, (end_logits, labels) in ends.items():
             if end_logits is not None:
@@ -195,20 +207,22 @@ class BaseRelationHead(BaseModule):
         return torch.where(has_unknown_end[:, None], scaled_up, predicates)
 
 
-def _sigmoid_losses(logits: PairLogits, targets: PairTargets) -> dict[str, Tensor]:
+def _sigmoid_loss(logits: PairLogits, targets: PairTargets) -> Tensor:
     present = targets.predicates.clamp(max=1)  # [P, R]
     per_pair = F.binary_cross_entropy_with_logits(logits.predicates, present, reduction="none").sum(1)
-    if logits.related is None:
-        return dict(loss_predicate=weighted_mean(per_pair, targets.weights))
-    is_related = present.amax(1)
-    related_per_pair = F.binary_cross_entropy_with_logits(logits.related, is_related, reduction="none")
-    return dict(
-        loss_predicate=weighted_mean(per_pair * is_related, targets.weights),
-        loss_related=weighted_mean(related_per_pair, targets.weights),
-    )
+    if logits.related is not None:
+        per_pair = per_pair * present.amax(1)
+    return weighted_mean(per_pair, targets.weights)
 
 
-def _softmax_losses(logits: PairLogits, targets: PairTargets) -> dict[str, Tensor]:
+def _softmax_loss(logits: PairLogits, targets: PairTargets) -> Tensor:
     """One sample for each annotated triplet."""
     weights = targets.predicates * targets.weights[:, None]  # [P, R]
-    return dict(loss_predicate=weighted_mean(-logits.predicates.log_softmax(1), weights))
+    return weighted_mean(-logits.predicates.log_softmax(1), weights)
+
+
+def _related_loss(logits: Tensor, targets: PairTargets) -> Tensor:
+    """The sum over the columns of `logits` [P, K]."""
+    is_related = targets.predicates.clamp(max=1).amax(1, keepdim=True)
+    per_pair = F.binary_cross_entropy_with_logits(logits, is_related.expand_as(logits), reduction="none").sum(1)
+    return weighted_mean(per_pair, targets.weights)

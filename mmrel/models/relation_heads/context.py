@@ -35,8 +35,7 @@ class ObjectContext(Cue):
     def share(self, pairs: Pairs) -> Tensor:
         """[M, 2, channels], each object as a subject and as an object."""
         found = pairs.detections
-        places = found.boxes / pairs.image_sizes[found.images].repeat(1, 2) * 2 - 1  # [M, 4], from −1 to 1
-        objects = found.probs[found.regions] @ self.classes + self.place(places)  # [M, channels]
+        objects = found.probs[found.regions] @ self.classes + self.place(pairs.places)  # [M, channels]
 
         batch_size = len(pairs.image_sizes)
         x = found.padded(objects, batch_size)  # [B, N, channels]

@@ -14,6 +14,8 @@ from mmrel.errors import MMRelError
 from mmrel.models.precision import widened, without_autocast
 from mmrel.models.relation_heads.base import BaseRelationHead, PairLogits
 from mmrel.models.relation_heads.context import Rivals
+from mmrel.models.relation_heads.counts import LearnedCounts
+from mmrel.models.relation_heads.cue import Cues
 from mmrel.models.relation_heads.inference_units import ExactCRF, ReleaseUnits
 from mmrel.structures import Detections, Pairs
 
@@ -30,9 +32,11 @@ class DRNetHead(BaseRelationHead):
     Args:
         appearance: `UnionPool`, or the paper's `UnionCrop`.
         spatial: `DualMasks`.
-        layout, context: `BoxLayout` and `ObjectContext`, which the paper does not have. Any cue may be None.
+        layout, context: `BoxLayout` and `ObjectContext`, which the paper does not have.
+        pixels: `PixelCue`, which reads the image with no detector. Any cue may be None.
         channels, dropout: of the layers that make x_r.
         rivals: let x_r see the pairs that share an end with it.
+        count_rounds: of `LearnedCounts`, in which those pairs settle how many of them are related.
         units: `InferenceUnits`, `ExactCRF`, `ReleaseUnits`, or None.
         unary: the ends' unary term. "appearance" is the paper's W_a x, "prior" the logarithm of the detector's
             distribution, and "both" their sum. There x has length 1 and W_a starts at zero, so that training starts
@@ -54,6 +58,8 @@ class DRNetHead(BaseRelationHead):
         units: dict | str | None = "InferenceUnits",
         unary: str = "both",
         unknown_share: float = 0.0,
+        pixels: dict | None = None,
+        count_rounds: int = 0,
         **base: Any,
     ) -> None:
         super().__init__(**base)
@@ -64,16 +70,14 @@ class DRNetHead(BaseRelationHead):
             layout=layout,
             context=context and dict(context, num_classes=self.num_classes),
             appearance=appearance and dict(appearance, map_channels=self.map_channels),
+            pixels=pixels and dict(pixels, num_classes=self.num_classes),
         )
-        if not any(cues.values()):
-            raise MMRelError(f"DRNetHead needs at least one of {', '.join(cues)}.")
-        built_cues = {name: MODELS.build(cfg) for name, cfg in cues.items() if cfg}
-        self.cues: Any = nn.ModuleDict(built_cues)
-        cue_channels = sum(cue.out_channels for cue in built_cues.values())
+        self.cues = Cues(cues, head="DRNetHead")
         self.compress = nn.Sequential()
-        for in_channels, out_channels in pairwise([cue_channels, *channels]):
+        for in_channels, out_channels in pairwise([self.cues.out_channels, *channels]):
             self.compress.extend([nn.Linear(in_channels, out_channels), nn.ReLU(inplace=True), nn.Dropout(dropout)])
         self.rivals = Rivals(channels[-1]) if rivals else None
+        self.counts = LearnedCounts(channels[-1], count_rounds, dropout) if count_rounds else None
         self.w_r = nn.Linear(channels[-1], self.num_predicates + self.multi_label)
         if self.multi_label:
             nn.init.constant_(self.w_r.bias, -2.0)  # Most pairs have no relation, and a related one few predicates.
@@ -81,6 +85,11 @@ class DRNetHead(BaseRelationHead):
         self.units = _build_units(units, num_labels=self.num_classes + 1, num_predicates=self.w_r.out_features)
         if self.multi_label and isinstance(self.units, ExactCRF | ReleaseUnits):
             raise MMRelError(f'{type(self.units).__name__} gives a pair one predicate, so set activation="softmax".')
+        self.guesses = bool(pixels or count_rounds)
+        if self.guesses and not self.multi_label:
+            raise MMRelError(
+                'DRNetHead: pixels and count_rounds learn from unrelated pairs too. Set activation="sigmoid".'
+            )
         self.unknown_share = unknown_share
         self.unary = unary if self.feat_channels else "prior"
         refines_ends = self.units is not None and not isinstance(self.units, ReleaseUnits)
@@ -92,35 +101,48 @@ class DRNetHead(BaseRelationHead):
                 nn.init.zeros_(self.w_a.bias)
 
     def init_weights(self) -> None:
-        """Loads an appearance backbone's weights. All else is set when it is built."""
-        for module in self.cues.modules():
-            if getattr(module, "init_cfg", None) and not module.is_init:
-                module.init_weights()
+        self.cues.init_weights()
 
     def prepare(self, pairs: Pairs) -> Pairs:
-        """Does the cues' shared work. With rivals, where each pair's x_r depends on the others', it sets `feats`."""
+        """Does the cues' shared work. Where each pair's x_r depends on the others', it sets `feats`.
+
+        Those are x_r, and after it the guesses of `LearnedCounts`.
+        """
+        if not self.feat_channels:  # It has nothing to judge a box by. The box's score says whether it is an object.
+            pairs = replace(pairs, detections=pairs.detections.without_background())
         if self.training and self.unknown_share:
             found = pairs.detections
             is_unknown = torch.rand_like(found.probs[:, 0]) < self.unknown_share
             pairs = replace(pairs, detections=found.with_unknown_classes(is_unknown))
-        pairs = replace(pairs, shared={name: cue.share(pairs) for name, cue in self.cues.items()})
-        if self.rivals is None:
+        pairs = replace(pairs, shared=self.cues.share(pairs))
+        if self.rivals is None and self.counts is None:
             return pairs
-        alone = torch.cat([self.compress_cues(chunk) for chunk in pairs.chunks(self.chunk_size)])
-        return replace(pairs, feats=self.rivals(pairs, alone))
+        feats = torch.cat([self.compress_cues(chunk) for chunk in pairs.chunks(self.chunk_size)])
+        if self.rivals is not None:
+            feats = self.rivals(pairs, feats)
+        if self.counts is not None:
+            feats = torch.cat(self.counts(pairs, feats), dim=1)
+        return replace(pairs, feats=feats)
 
     def compress_cues(self, prepared: Pairs) -> Tensor:
         """x_r [P, D], from each pair's own cues."""
-        cues = [cue(prepared, prepared.shared[name]) for name, cue in self.cues.items()]
-        return self.compress(torch.cat(cues, dim=1))
+        return self.compress(self.cues(prepared, prepared.shared))
 
     def forward(self, pairs: Pairs) -> PairLogits:
-        x_r = self.compress_cues(pairs) if self.rivals is None else pairs.feats
+        feats = self.compress_cues(pairs) if pairs.feats is None else pairs.feats
+        x_r, guesses_of_counts = feats[:, : self.w_r.in_features], feats[:, self.w_r.in_features :]
+        guesses = torch.cat([guesses_of_counts, *self.cues.guesses(pairs, pairs.shared)], dim=1)
         u_r = widened(self.w_r(x_r))  # [P, R], and with sigmoids one more for "related"
         with without_autocast(u_r.device):  # bfloat16 would round confident classes to 1.
             subjects, predicates, objects = self._infer(pairs, u_r)
         if self.multi_label:
-            return PairLogits(predicates[:, :-1], subjects, objects, related=predicates[:, -1])
+            return PairLogits(
+                predicates[:, :-1],
+                subjects,
+                objects,
+                related=predicates[:, -1],
+                guesses=guesses if self.guesses else None,
+            )
         return PairLogits(predicates, subjects, objects)
 
     def _infer(self, pairs: Pairs, u_r: Tensor) -> tuple[Tensor | None, Tensor, Tensor | None]:

@@ -25,13 +25,13 @@ def relabelled(pairs: Pairs, subject_probs: Tensor, object_probs: Tensor, weight
     ends = torch.cat([pairs.subjects, pairs.objects])  # [2P]
     weights = weights.clamp(min=_LEAST_WEIGHT).repeat(2)
     votes = torch.cat([subject_probs, object_probs]) * weights[:, None]
-    totals = votes.new_zeros(len(found), votes.shape[1]).index_add(0, ends, votes)  # [M, C + 1]
+    totals = pairs.sum_by_box(ends, votes)  # [M, C + 1]
     is_paired = totals.sum(1) > 0
     refined = totals / totals.sum(1, keepdim=True).clamp(min=_LEAST_WEIGHT**2)
 
     probabilities, labels = refined[:, :-1].max(1)
     changes = is_paired & (labels != found.labels)
-    changes &= ~_would_be_duplicate(found, torch.where(changes, labels, found.labels))
+    changes = changes & ~_would_be_duplicate(found, torch.where(changes, labels, found.labels))
     return replace(
         found,
         labels=torch.where(changes, labels, found.labels),
@@ -41,7 +41,7 @@ def relabelled(pairs: Pairs, subject_probs: Tensor, object_probs: Tensor, weight
 
 def _would_be_duplicate(found: Detections, wanted: Tensor) -> Tensor:
     """[M]: another box on the same object has the `wanted` class already, or wants it too and comes first."""
-    rows = torch.arange(len(found), device=wanted.device)
+    rows = torch.arange(wanted.shape[0], device=wanted.device)
     same_image = found.images[:, None] == found.images
     same_object = same_image & (pairwise_iou(found.boxes, found.boxes) > _SAME_OBJECT)  # [M, M]
     has_it = (wanted[:, None] == found.labels) & (rows[:, None] != rows)

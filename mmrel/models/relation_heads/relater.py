@@ -44,8 +44,12 @@ class Relater(nn.Module):
         """
         if self.class_map:
             head_labels = found.labels.new_tensor(self.class_map["labels"])[found.labels]
-            found = found.with_certain_labels(head_labels, self.class_map["known"])
-            labels_known = True
+            if self._relabels_borrowed_boxes():
+                with_background = [*self._detector_labels(), found.num_classes]
+                found = replace(found, labels=head_labels, probs=found.probs[:, with_background])
+            else:
+                found = found.with_certain_labels(head_labels, self.class_map["known"])
+                labels_known = True
         pairs = _every_pair(found, images)
         if self.pair_filter is not None:
             pairs = pairs[self.pair_filter.predict(pairs)]
@@ -68,9 +72,11 @@ class Relater(nn.Module):
         triplets = self.head.select(scored, all_triplets)
         triplets.subjects = rows[triplets.subjects]
         triplets.objects = rows[triplets.objects]
-        if self.class_map:  # The head's labels are those of its own vocabulary.
-            return found, triplets
         paired = scored.pairs.detections
+        if self._relabels_borrowed_boxes():
+            paired = replace(paired, labels=paired.labels.new_tensor(self._detector_labels())[paired.labels])
+        elif self.class_map:  # The head's labels are those of its own vocabulary.
+            return found, triplets
         labels = found.labels.index_put((rows,), paired.labels)
         scores = found.scores.index_put((rows,), paired.scores)
         return replace(found, labels=labels, scores=scores), triplets
@@ -93,10 +99,22 @@ class Relater(nn.Module):
             pairs, targets = pairs[keep], targets[keep]
         return self.head.loss(pairs, targets)
 
+    def _relabels_borrowed_boxes(self) -> bool:
+        """A head may doubt the classes of another model's detector only if the two have the same, in any order."""
+        if not (self.class_map and self.head.relabel):
+            return False
+        return sorted(self.class_map["labels"]) == list(range(self.class_map["known"]))
+
+    def _detector_labels(self) -> list[int]:
+        """For each of the head's classes."""
+        class_map: Any = self.class_map
+        return [class_map["labels"].index(label) for label in range(class_map["known"])]
+
 
 def _every_pair(found: Detections, images: ImageBatch) -> Pairs:
     subjects, objects = all_pairs(found.images)
-    return Pairs(found, subjects, objects, images.sizes, images.pixels, images.feature_map, images.stride)
+    sizes, pixels, feature_map, stride, pictures = images
+    return Pairs(found, subjects, objects, sizes, pixels, feature_map, stride, pictures=pictures)
 
 
 def _with_asked_first(pairs: Pairs, asked: Tensor) -> Pairs:

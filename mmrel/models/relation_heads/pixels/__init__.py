@@ -1,0 +1,1 @@
+from mmrel.models.relation_heads.pixels.cue import PixelCue
