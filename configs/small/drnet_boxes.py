@@ -15,6 +15,7 @@ model = dict(
         chunk_size=4096,
     ),
 )
+choose_threshold = True
 train_dataloader = dict(
     batch_size=16, batch_sampler=None, sampler=dict(type="FixedEpochSampler", length=1600, or_all=True, at_least=160)
 )

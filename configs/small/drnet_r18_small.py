@@ -15,6 +15,7 @@ model = dict(
         dropout=0.1,
     ),
 )
+choose_threshold = True
 stages = dict(
     pair_filter=dict(train_cfg=dict(max_epochs=10), optim_wrapper=dict(optimizer=dict(lr=3e-3))),
     relation_head=dict(train_cfg=dict(max_epochs=26), optim_wrapper=dict(optimizer=dict(lr=1.5e-3))),

@@ -41,6 +41,9 @@ class SceneMetric(BaseMetric):
         classes, predicates, trained = map(self.dataset_meta.get, ("classes", "predicates", "trained_triplets"))
         return Scorer(self.task, classes, predicates or (), self.k, self.score_thr, trained)
 
+    def set_score_thr(self, score_thr: float) -> None:
+        self.score_thr = self.scorer.score_thr = score_thr
+
     def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
         self.results += [self.scorer.score(sample["truth"], _with_masks(sample)) for sample in data_samples]
 

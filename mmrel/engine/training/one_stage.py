@@ -17,6 +17,7 @@ from mmrel.engine.training.records import Record
 from mmrel.engine.training.results import StageResults
 from mmrel.engine.training.runner import StageRunner
 from mmrel.engine.training.stages import config_to_store, untrained_parts
+from mmrel.engine.training.threshold import ThresholdHook, chooses_threshold
 from mmrel.engine.training.work_folder import CACHE
 
 _HEAD_NECK, _BOX_HEAD = "roi_head.neck", "roi_head.bbox_head"
@@ -51,6 +52,9 @@ def train_stage(
     runner.register_hook(RecordHook(record))
     if stage == "relation_head":
         runner.register_hook(TripletCountHook())
+    threshold = ThresholdHook(cfg) if chooses_threshold(cfg) else None
+    if threshold:
+        runner.register_hook(threshold)
     runner.train()
 
     if stage == "post_processor":
@@ -60,6 +64,8 @@ def train_stage(
         went_back = cfg.get("keep_best") and runner.go_back_to_best()
         if cfg.get("val_cfg") is not None and (went_back or last_metrics.values is None):  # None: resumed at its end.
             runner.val_loop.run()
+        if threshold:
+            results.cfg.model.relation_head.score_thr = threshold.value
         if is_main_process():
             results.save(runner.weights_to_keep(), runner.train_dataloader.dataset.metainfo, last_metrics.values or {})
     barrier()
