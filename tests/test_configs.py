@@ -32,7 +32,10 @@ CROPS = ("vgg16", "r101", "drnet-a", "drnet-s", "r50_fpn")  # With "drnet", a la
 
 def is_heavy(name):
     return name not in HEAVY_IN_CI and (
-        name.endswith("_coco") or "dinov2" in name or ("drnet" in name and any(word in name for word in CROPS))
+        name.endswith("_coco")
+        or "dinov2" in name
+        or name.endswith("_vg")
+        or ("drnet" in name and any(word in name for word in CROPS))
     )
 
 
@@ -55,11 +58,15 @@ def step_and_predict(cfg):
             part["max_per_img"] = 8
         if part.get("type") == "UnionCrop":
             part["size"] = 32
+        if part.get("type") == "PixelCue":
+            part["size"] = 64
         if part.get("type") == "SyncBN":
             part["type"] = "BN"
     samples = [sample_of(random_boxes(3, size=60), [0, 1, 2], [(0, 1, 2)], size=96) for _ in range(2)]
     for sample in samples if "mask_head" in model_cfg.get("roi_head", {}) else ():
         sample.gt_instances.masks = BitmapMasks(torch.ones(3, 96, 96).numpy(), 96, 96)
+    for sample in samples:
+        sample.set_metainfo(dict(picture=torch.randint(256, (96, 96, 3)).numpy()))
     inputs = torch.randn(2, 3, 96, 96)
 
     for stage in (stages := stages_of(cfg)):

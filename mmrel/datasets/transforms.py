@@ -41,6 +41,14 @@ class LoadNoImage(BaseTransform):
 
 
 @TRANSFORMS.register_module()
+class KeepPicture(BaseTransform):
+    """Keeps the image as `picture`, for `PixelCue`. It goes after any flip, and before `Resize`."""
+
+    def transform(self, results: dict) -> dict:
+        return dict(scale_factor=(1.0, 1.0)) | results | dict(picture=np.ascontiguousarray(results["img"]))
+
+
+@TRANSFORMS.register_module()
 class LoadRelations(BaseTransform):
     """Goes right after `LoadAnnotations`."""
 
@@ -68,6 +76,8 @@ class PackRelationInputs(PackDetInputs):
         relations, _ = follow_boxes(results["relations"], kept, len(classes))
         relations[:, 1] = _as_shown(relations[:, 1], results)
         sample.gt_relations = relation_data(relations)
+        if "picture" in results:
+            sample.set_metainfo(dict(picture=results["picture"]))
         return packed
 
 

@@ -11,7 +11,7 @@ from mmrel.engine.checkpoints.files import SHIPPED_MODEL, open_checkpoint
 from mmrel.engine.checkpoints.hub import DEFAULT_DETECTOR, scores_by_softmax
 from mmrel.engine.checkpoints.trained_model import TrainedModel, given_boxes_model, without_parts
 from mmrel.engine.checkpoints.vocabulary import match_names, spatial_predicates
-from mmrel.engine.configs import RELATION_STAGES
+from mmrel.engine.configs import RELATION_STAGES, pipeline_for
 from mmrel.errors import MMRelError
 from mmrel.evaluation.protocols import SCORE_THR
 from mmrel.models.sources import GivenCandidates
@@ -79,4 +79,5 @@ def _attach(detector: TrainedModel, relations: TrainedModel, min_score: float | 
 
     weights = without_parts(detector.weights, *RELATION_STAGES)
     weights.update(relations.weights)
-    return replace(detector, model=model, weights=weights, predicates=relations.predicates, data=relations.data)
+    attached = replace(detector, model=model, pipeline=pipeline_for(model, detector.pipeline), weights=weights)
+    return replace(attached, predicates=relations.predicates, data=relations.data)

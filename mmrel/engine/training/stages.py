@@ -13,6 +13,7 @@ from mmrel.engine.configs import (
     RELATION_STAGES,
     as_list,
     as_relation_detector,
+    pipeline_for,
     replaced,
     with_data,
     with_image_scale,
@@ -96,17 +97,19 @@ def config_to_store(cfg: Config) -> Config:
 
 def _on_frozen_model(run: Config, stage: str, frozen: TrainedModel) -> Config:
     """The frozen model and its view of the images, with the config's own part on top."""
-    model = {key: value for key, value in frozen.model.items() if key not in untrained_parts(stage)}
+    left_out = (*untrained_parts(stage), "simulated_detector")
+    model = {key: value for key, value in frozen.model.items() if key not in left_out}
     if stage == "roi_head":
         model = with_new_head(model, run.model.roi_head, frozen.source)
-    model |= {key: run.model[key] for key in ("pairing", "amp") if key in run.model}
+    model |= {key: run.model[key] for key in ("pairing", "simulated_detector", "amp") if key in run.model}
     if stage in PARTS and stage in run.model:
         model[stage] = run.model[stage]
     cfg = replaced(run, model=model, image_scale=None)
     if frozen.learned_nms_rejected and stage in RELATION_STAGES:
         cfg = replaced(cfg, learned_nms_rejected=True)
-    train_pipeline = training_pipeline(frozen.pipeline, with_relations=stage in RELATION_STAGES)
-    return with_pipelines(cfg, train=train_pipeline, val=frozen.pipeline, test=frozen.pipeline)
+    pipeline = pipeline_for(model, frozen.pipeline)
+    train_pipeline = training_pipeline(pipeline, with_relations=stage in RELATION_STAGES)
+    return with_pipelines(cfg, train=train_pipeline, val=pipeline, test=pipeline)
 
 
 def training_pipeline(test_pipeline: list[dict], with_relations: bool) -> list[dict]:

@@ -28,6 +28,7 @@ from mmrel.models.relation_heads import Relater
 from mmrel.models.roi_heads import RelationRoIHead
 from mmrel.models.sources import DetectionSource, build_source
 from mmrel.models.sources.base import Shortlist
+from mmrel.models.sources.simulated import SimulatedDetector
 from mmrel.models.substitution import substituted
 from mmrel.ops.allocator import keep_freed_memory
 from mmrel.structures import Detections, ImageBatch
@@ -56,6 +57,8 @@ class RelationDetector(BaseDetector):
         amp: compute in 16 bits where the device can.
         all_triplets: for scoring. The relation head's limits on what it returns, which are for display, are lifted.
         frozen_pass: `FrozenPass`'s arguments, for the stages after the detector's.
+        simulated_detector: `SimulatedDetector`'s arguments. The relation parts then learn from annotated boxes and
+            read nothing of the detector but its results, so it need not run while they train.
         detector: the arguments of `base`.
     """
 
@@ -78,6 +81,7 @@ class RelationDetector(BaseDetector):
         amp: bool = False,
         all_triplets: bool = False,
         frozen_pass: dict | None = None,
+        simulated_detector: dict | None = None,
         **detector: Any,
     ) -> None:
         super().__init__()
@@ -90,6 +94,7 @@ class RelationDetector(BaseDetector):
 
         self.pairing = dict(max_boxes=100, score_thr=0.05) | dict(pairing or {})
         self.class_map = class_map
+        self.simulated_detector = None if simulated_detector is None else SimulatedDetector(**simulated_detector)
         self.applies_nms = applies_nms
         self.amp = amp
         self.all_triplets = all_triplets
@@ -140,6 +145,8 @@ class RelationDetector(BaseDetector):
         sizes = dict(
             num_classes=source.num_classes, feat_channels=source.feat_channels, map_channels=source.channels[0]
         )
+        if self.simulated_detector is not None:
+            sizes |= dict(feat_channels=0, map_channels=0)
         if self.class_map:  # The head was trained on boxes alone, behind no detector.
             sizes = dict(num_classes=self.class_map["known"], feat_channels=0, map_channels=0)
         return MODELS.build(dict(cfg) | sizes)
@@ -299,7 +306,10 @@ class RelationDetector(BaseDetector):
 
         if "gt_relations" not in samples[0]:
             raise MMRelError("The training pipeline gives no relations. It needs LoadRelations and PackRelationInputs.")
-        found, finest_map = self.frozen_pass.objects(self, inputs, samples)
+        if self.simulated_detector is None:
+            found, finest_map = self.frozen_pass.objects(self, inputs, samples)
+        else:
+            found, finest_map = self.simulated_detector.detect(samples, self.source.num_classes), inputs[:, :0]
         images = ImageBatch.of(samples, inputs, finest_map, self.source.strides[0])
         stage_loss = self.relater.filter_loss if self.trains == "pair_filter" else self.relater.head_loss
         with autocast(inputs.device, self.amp):

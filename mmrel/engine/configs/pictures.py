@@ -1,0 +1,22 @@
+"""Gives a relation head that reads the pixels itself the image as it was read."""
+
+import copy
+from collections.abc import Mapping
+
+_KEEP = dict(type="KeepPicture")
+_NEEDED_KEYS = ("img_id", "img_path", "ori_shape", "img_shape", "scale_factor")
+
+
+def reads_picture(model: Mapping) -> bool:
+    return bool((model.get("relation_head") or {}).get("pixels"))
+
+
+def pipeline_for(model: Mapping, test_pipeline: list[dict]) -> list[dict]:
+    """A detector's test pipeline, or that of given boxes, with what the relation head of `model` needs."""
+    if not reads_picture(model) or _KEEP in test_pipeline:
+        return test_pipeline
+    load, *others, pack = copy.deepcopy(test_pipeline)
+    if load["type"] == "LoadNoImage":
+        load = dict(type="LoadImageFromFile")
+    pack["meta_keys"] = (*pack.get("meta_keys", _NEEDED_KEYS), "picture")
+    return [load, dict(_KEEP), *others, pack]
