@@ -113,8 +113,8 @@ def with_task(cfg: Config, phase: str) -> Config:
         return result
     detects = result.model.base != "GivenBoxes"
     metric.setdefault("task", "sgdet" if detects else "predcls")
-    if head.get("score_thr"):
-        metric.setdefault("score_thr", head.score_thr)
+    if threshold := head.get("score_thr") or head.get("triplet_thr"):
+        metric.setdefault("score_thr", threshold)
     task = find_task(metric.task)
     if not detects and "labels" not in task.given:
         raise MMRelError(GivenBoxes.no_images)

@@ -65,7 +65,7 @@ def train_stage(
         if cfg.get("val_cfg") is not None and (went_back or last_metrics.values is None):  # None: resumed at its end.
             runner.val_loop.run()
         if threshold:
-            results.cfg.model.relation_head.score_thr = threshold.value
+            results.cfg.model.relation_head.triplet_thr = threshold.value
         if is_main_process():
             results.save(runner.weights_to_keep(), runner.train_dataloader.dataset.metainfo, last_metrics.values or {})
     barrier()

@@ -43,7 +43,8 @@ _DECISIVE_KEYS = (
 _LOADING_KEYS = ("num_workers", "persistent_workers", "prefetch_factor", "pin_memory")
 _SPEED_KEYS = ("amp", "fast", "with_cp", "fused")
 _PLACE_KEYS = ("data_root", "ann_file", "data_prefix", "backend_args", "candidates", "_scope_")
-_HARMLESS_KEYS = _LOADING_KEYS + _SPEED_KEYS + _PLACE_KEYS
+_RESULT_KEYS = ("triplet_thr",)  # Training sets these, so a finished run's config.py has them.
+_HARMLESS_KEYS = _LOADING_KEYS + _SPEED_KEYS + _PLACE_KEYS + _RESULT_KEYS
 
 
 @dataclass

@@ -37,7 +37,7 @@ class ThresholdHook(Hook):
     def before_val(self, runner: Any) -> None:
         self._choose(runner)
         for metric in runner.val_evaluator.metrics:
-            if isinstance(metric, SceneMetric) and "score_thr" not in self.cfg.val_evaluator:
+            if isinstance(metric, SceneMetric):
                 metric.set_score_thr(self.value)
 
     def after_train(self, runner: Any) -> None:

@@ -71,6 +71,8 @@ class BaseRelationHead(BaseModule):
         distinct: return only the best triplet between two boxes, whichever way it runs, and at most `distinct` for
             each box. 0 returns them all.
         for_unknown: the predicates open to a box of a class that the head does not know. The rest pass on their share.
+        triplet_thr: from which score a triplet is shown and counts for F1, unless there is a `score_thr`. The head
+            returns the others too. `choose_threshold` sets it in training.
 
     Attributes:
         learns_unrelated: a head with "softmax" that gives `related` sets this, and then learns from all pairs.
@@ -94,6 +96,7 @@ class BaseRelationHead(BaseModule):
         score_thr: float = 0.0,
         distinct: int = 0,
         for_unknown: Sequence[int] | None = None,
+        triplet_thr: float | None = None,
     ) -> None:
         super().__init__()
         if activation not in ("sigmoid", "softmax"):
@@ -112,6 +115,7 @@ class BaseRelationHead(BaseModule):
         self.score_thr = score_thr
         self.distinct = distinct
         self.for_unknown = for_unknown
+        self.triplet_thr = triplet_thr
         self.predicate_counts: Tensor
         self.register_buffer("predicate_counts", torch.ones(num_predicates))
 
