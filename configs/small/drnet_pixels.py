@@ -28,7 +28,7 @@ schedule = dict(
     train_dataloader=dict(batch_size=1, batch_sampler=None, sampler=dict(type="FixedEpochSampler", length=400)),
     auto_scale_lr=dict(base_batch_size=1),
     optim_wrapper=dict(
-        optimizer=dict(_delete_=True, type="MuonAdamW", lr=3e-3, betas=(0.9, 0.99), weight_decay=0.05),
+        optimizer=dict(_delete_=True, type="MuonAdamW", lr=3e-3, matrix_rate=1, betas=(0.9, 0.99), weight_decay=0.05),
         clip_grad=dict(max_norm=1),
     ),
     param_scheduler=[
