@@ -18,6 +18,7 @@ from mmrel.datasets.generated import write_scenes
 from mmrel.engine.configs import load_config
 from mmrel.engine.studies.study import load_study
 from tests.helpers import ROOT, TINY, random_boxes
+from tests.squares import write_squares
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("configs/*/README.md"))]
 DOWNLOADS = re.compile(r"hf://|SceneGraphs\(\)")  # The default model's detector comes from Hugging Face.
@@ -71,10 +72,11 @@ def snippets(kind):
 
 @pytest.fixture(scope="module")
 def readers_folder(scenes, tmp_path_factory):
-    """What the docs' programs expect to find: a photo, the examples, and a model with all parts in run/."""
+    """What the docs' programs expect to find: a photo, a video, the examples, and a model with all parts in run/."""
     folder = tmp_path_factory.mktemp("reader")
     shutil.copytree(ROOT / "examples", folder / "examples")
     shutil.copyfile(ROOT / "examples" / "coffee.jpg", folder / "photo.jpg")
+    write_squares(folder / "clip.mp4", [0, 0.1])
     all_parts = {"model.post_processor": dict(type="LearnedNMS"), "stages.post_processor": {}}
     train("drnet_r18_small", scenes, folder / "run", options=TINY | BRIEFLY | all_parts)
     return folder
