@@ -2,10 +2,13 @@
 
 import itertools
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from mmrel.apis.model import is_onnx
 from mmrel.apis.overlapping import write_behind
 from mmrel.apis.scene_graphs import SceneGraph, SceneGraphs
 from mmrel.apis.sources import Inputs, find_sources, is_among
@@ -21,6 +24,8 @@ from mmrel.visualization.unlisted_results import picture_name
 
 if TYPE_CHECKING:
     from mmrel.apis.recording import Recording
+
+_FOR_GRAPH_LAYOUT = ("networkx", "scipy.optimize")  # Importing them takes as long as loading a model.onnx.
 
 
 def predict(
@@ -48,7 +53,10 @@ def predict(
     sources = find_sources(inputs, replaced=folder.folders)
     if (boxes := choices.get("boxes")) and is_among(Path(boxes), folder.places()):
         raise MMRelError(f"{boxes}: would be overwritten by the predictions. Choose another --out.")
-    graphs = SceneGraphs(model, **choices)
+    with ThreadPoolExecutor(1) as importer:
+        if is_onnx(model):  # onnxruntime loads on one core. torch would import some of the same modules at once.
+            importer.map(import_module, _FOR_GRAPH_LAYOUT)
+        graphs = SceneGraphs(model, **choices)
     results = Annotations(
         str(folder.out / "predictions.json"), [], list(graphs.classes), list(graphs.predicates), exif_applied=True
     )
