@@ -29,7 +29,7 @@ class SceneGraphInferencer(DetInferencer):
         detector, detector_config: what finds the boxes for a model that sees only boxes. By default DETR.
         classes: those of the boxes that such a model will be given, in place of a detector.
         triplet_thr: triplets that score less are left out of `triplets`; `pred_relations` has them all. By default
-            the head's own `score_thr` if it has one, else 0.3.
+            the model's own threshold if it has one, else 0.3.
         amp: compute in 16 bits where the device can.
         size: the limit on an image's shorter side, in place of the model's own.
     """
@@ -54,7 +54,8 @@ class SceneGraphInferencer(DetInferencer):
         self._trained = at_size(open_model(weights, model, detector, detector_config, classes), size)
         cfg = inference_config(self._trained)
         head = cfg.model.get("relation_head") or {}
-        self.triplet_thr = (head.get("score_thr") or SCORE_THR) if triplet_thr is None else triplet_thr
+        own_thr = head.get("score_thr") or head.get("triplet_thr") or SCORE_THR
+        self.triplet_thr = own_thr if triplet_thr is None else triplet_thr
         head["score_thr"] = 0.0
         cfg.model.amp = amp
         super().__init__(cfg, device=device, show_progress=show_progress)

@@ -68,12 +68,12 @@ def video_entry(timeline: Timeline, path: str) -> dict:
     )
 
 
-def judged_entry(truth: Scene, predicted: Scene, task: Task, k: int | None) -> dict:
+def judged_entry(truth: Scene, predicted: Scene, task: Task, k: int | None, threshold: float = SCORE_THR) -> dict:
     """`report_entry` after a test, where each triplet gains whether it is a hit.
 
     `truth` has the annotations, with the score that found each, or −1. `given` says whether the model got their boxes.
     """
-    predicted = ranked(predicted, k).confident(_LEAST_SCORE, SCORE_THR)
+    predicted = ranked(predicted, k).confident(min(_LEAST_SCORE, threshold), min(SCORE_THR, threshold))
     outcome = match(truth, predicted, replace(task, protocol="vrd"), None, 0)  # One to one, as for precision.
     entry = report_entry(replace(predicted, name=truth.name, width=truth.width, height=truth.height))
     for row, is_hit in zip(entry["triplets"], outcome.right.tolist()):
@@ -94,13 +94,18 @@ def _joined(names: Sequence[str]) -> str:
 
 
 def write_report(
-    out: Path, entries: Iterable[dict], classes: Sequence[str], predicates: Sequence[str], metrics: dict | None = None
+    out: Path,
+    entries: Iterable[dict],
+    classes: Sequence[str],
+    predicates: Sequence[str],
+    metrics: dict | None = None,
+    threshold: float = SCORE_THR,
 ) -> None:
-    """With `metrics`, the entries are those of `judged_entry`, and the page shows a test."""
+    """With `metrics`, the entries are those of `judged_entry`, and the page shows a test at `threshold`."""
     page = _joined(["index.html"])
     page = page.replace("/* styles */", _joined(_STYLES)).replace("/* scripts */", _joined(_SCRIPTS))
     before_data, after_data = page.split("/* data */")
-    other_fields = dict(classes=classes, predicates=predicates, metrics=metrics, threshold=SCORE_THR)
+    other_fields = dict(classes=classes, predicates=predicates, metrics=metrics, threshold=threshold)
     with replacing(out / "index.html") as partial, partial.open("w", encoding="utf-8") as file:
         file.write(before_data + _in_script(other_fields).removesuffix("}") + ',"images":[')
         for number, entry in enumerate(entries):  # One by one, in constant memory.

@@ -83,6 +83,14 @@ def test_a_box_with_a_hit_and_a_miss_is_one_node_that_lights_both(page, tmp_path
     assert len(set(dashes)) == 3
 
 
+def test_a_test_opens_at_the_models_own_threshold(page, tmp_path):
+    predicted = Scene.of("a.jpg", (160, 160), BOXES, (0, 1, 2), [(0, 0, 1), (0, 2, 2)], relation_scores=[0.04, 0.02])
+    entry = judged_entry(scene([(0, 0, 1), (0, 2, 2)]), predicted, TASKS["sgdet"], None, threshold=0.03)
+    write_report(tmp_path, [entry | dict(preview=None)], CLASSES, PREDICATES, {"F1": 0.67}, threshold=0.03)
+    page.goto((tmp_path / "index.html").as_uri())
+    assert page.locator("#triplets .outcome").all_text_contents() == ["? miss", "✓ hit"]
+
+
 def test_a_detection_in_the_wrong_place_is_a_node_of_its_own(page, tmp_path):
     elsewhere = BOXES + np.array([[90, 0, 90, 0], [0, 0, 0, 0], [0, 0, 0, 0]])
     opened_test(page, tmp_path, [(scene([(0, 0, 1)]), scene([(0, 0, 1)], elsewhere))])

@@ -35,7 +35,7 @@ class ReportHook(Hook):
         self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Sequence | None = ()
     ) -> None:
         for sample in outputs or ():
-            entry = judged_entry(sample.truth, scene_of(sample), self.metric.task, self.metric.k)
+            entry = judged_entry(sample.truth, scene_of(sample), self.metric.task, self.metric.k, self.metric.score_thr)
             path = sample.truth.path
             has_image = path is not None and path.is_file()
             if has_image:
@@ -47,7 +47,8 @@ class ReportHook(Hook):
         entries = collect_results(self.entries, len(dataset), "gpu")
         if is_main_process():
             classes, predicates = dataset.metainfo["classes"], dataset.metainfo["predicates"]
-            write_report(self.folder.draft, entries, classes, predicates, without_times(metrics or {}))
+            figures = without_times(metrics or {})
+            write_report(self.folder.draft, entries, classes, predicates, figures, self.metric.score_thr)
             self.folder.publish()
         self.close()
 
