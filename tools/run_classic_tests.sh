@@ -10,7 +10,8 @@ if [ ! -x "$classic/bin/pytest" ]; then
     "$classic/bin/python" -m pip install --quiet --no-deps --editable .
     "$classic/bin/python" -m pip install --quiet "numpy<2" "setuptools>=77,<81" "pillow>=11.3" \
         faster-coco-eval flask h5py huggingface_hub networkx pillow-heif platformdirs pydantic safetensors waitress \
-        build hypothesis psutil pytest pytest-xdist
+        av supervision build hypothesis psutil pytest pytest-xdist
+    "$classic/bin/python" -m pip install --quiet --no-deps trackers # It asks for numpy 2, which torch 2.1 cannot use.
 fi
 
 # What the pip stack computes, for the classic one to be compared with.

@@ -61,6 +61,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     except (MMRelError, OSError) as error:
         # A data loader's worker wraps the message in its own traceback.
         sys.exit("mmrel: " + printable(str(error).strip().rpartition("mmrel.errors.MMRelError: ")[2]))
+    except ModuleNotFoundError as error:  # The small install leaves most libraries out.
+        sys.exit(f"mmrel: this needs the package {error.name}. Install it, or mmrel with all its dependencies.")
     except KeyboardInterrupt:
         sys.exit(130)
 

@@ -80,7 +80,8 @@ def soft_nms_in_graph(
         taken_scores.append(best_score)
         remaining = remaining * decays[best][0]
     rows, lowered = torch.cat(taken_rows), torch.cat(taken_scores)
-    is_kept = (lowered >= min_score) & (lowered > 0)
+    is_first = torch.arange(limit) == 0  # It is taken before any box is dropped.
+    is_kept = ((lowered >= min_score) | is_first) & (lowered > 0)
     return rows[is_kept], lowered[is_kept]
 
 

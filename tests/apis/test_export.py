@@ -46,13 +46,6 @@ def assert_matches_torch(checkpoint, file, longer_side=128, **options):
     return scenes
 
 
-@pytest.fixture(scope="module")
-def exported_drnet(tmp_path_factory):
-    lines = []
-    (file,) = export(RELEASED / "drnet.pth", tmp_path_factory.mktemp("onnx") / "model.onnx", report=lines.append)
-    return file, "\n".join(lines)
-
-
 def test_a_scene_graph_model_matches_torch_and_says_so(exported_drnet):
     file, report = exported_drnet
     assert all(len(scene.relations) for scene in assert_matches_torch(RELEASED / "drnet.pth", file))
