@@ -1,7 +1,7 @@
 """Fits a model's config to its labels and its data."""
 
 import copy
-from collections.abc import Mapping, Sized
+from collections.abc import Mapping, Sequence, Sized
 
 from mmengine.config import ConfigDict
 
@@ -26,14 +26,16 @@ def box_test_cfg(model: Mapping) -> dict:
     return {} if test_cfg is None else test_cfg.get("rcnn", test_cfg)
 
 
-def with_label_counts(model: Mapping, classes: Sized, predicates: Sized) -> ConfigDict:
-    """`model` with every `num_classes` and `num_predicates` set."""
+def with_label_counts(model: Mapping, classes: Sized, predicates: Sequence[str]) -> ConfigDict:
+    """`model` with every `num_classes` and `num_predicates` set, and `predicate_names` if its head asks for them."""
     result = ConfigDict(copy.deepcopy(model))
     for part in nested_dicts(result, skip="rpn_head"):  # An RPN has one class, "object".
         if "num_classes" in part:
             part["num_classes"] = len(classes)
     if result.get("relation_head"):
         result.relation_head.num_predicates = len(predicates)
+        if "predicate_names" in result.relation_head:
+            result.relation_head.predicate_names = list(predicates)
     return result
 
 
