@@ -1,8 +1,47 @@
-# The model that ships with mmrel. It returns a few distinct triplets, and expects classes that it has not seen.
+# The model that ships with mmrel; see docs/default-model.md. tools/build_default_model.sh makes its data.
 _base_ = "../small/drnet_boxes.py"
+
+_shown_from = 0.35
+_stands_on = ["ski on", "surf on", "skateboard on", "snowboard on", "jump on"]
+_in_hand = ["hold", "carry", "talk on", "hit with", "cut with", "eat with", "drink from", "throw", "catch"]
 
 model = dict(
     pair_filter=None,
-    # VRD annotates few of the true relations, so true ones score low too.
-    relation_head=dict(unknown_share=0.15, rare_boost=0.25, distinct=3, max_per_img=6, score_thr=0.12),
+    pairing=dict(merge_iou=0.6),
+    relation_head=dict(
+        type="PhotoHead",
+        predicate_names=[],
+        layout_predicates=["on", "in", "at", "above", "under", "next to", "behind", "in front of", "has", "wear"],
+        ranking=dict(
+            one_object=[
+                ["ride", "sit on", "lie on", "on", *_stands_on],
+                ["look at"],
+                ["talk on"],
+                ["work on"],
+                ["read"],
+                ["eat"],
+                ["drink from"],
+                ["cut"],
+                ["cut with", "eat with"],
+                ["hit with"],
+                ["throw", "catch", "hit", "kick"],
+                ["next to"],
+            ],
+            one_subject=[[*_in_hand, "has", "wear"], _stands_on, ["hit", "kick", "throw", "catch"], ["work on"]],
+            alternatives=[
+                ["sit on", "lie on"],
+                ["hold", "hit", "kick"],
+                ["throw", "catch", "hit", "kick"],
+                ["cut with", "eat with"],
+            ],
+            sure_action=_shown_from,
+        ),
+        units=None,
+        dropout=0.2,
+        train_pairs=16,
+        max_per_img=100,
+        score_thr=_shown_from,
+    ),
 )
+train_dataloader = dict(batch_size=32)
+stages = dict(relation_head=dict(train_cfg=dict(max_epochs=9)))

@@ -83,7 +83,7 @@ def test_any_detector_can_stand_before_the_shipped_model(drnet, scenes):
     graphs = SceneGraphs(detector=drnet / "final.pth", score_thr=0)
     graphs.inferencer.model.pairing["score_thr"] = 0
     (found,) = graphs(scenes / "images" / "val_0000.png")
-    assert graphs.classes == ["disc", "square", "triangle"] and 0 < len(found.triplets) <= 6
+    assert graphs.classes == ["disc", "square", "triangle"] and 6 < len(found.triplets) <= 100
     with pytest.raises(MMRelError, match="has a detector of its own"):
         SceneGraphs(drnet / "final.pth", detector=drnet / "final.pth")
 

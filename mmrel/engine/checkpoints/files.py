@@ -24,7 +24,7 @@ from mmrel.errors import MMRelError
 from mmrel.files import replacing
 
 FORMAT_VERSION = 1
-SHIPPED_MODEL = Path(mmrel.__file__).with_name("pretrained") / "drnet_boxes_vrd.safetensors"
+SHIPPED_MODEL = Path(mmrel.__file__).with_name("pretrained") / "drnet_photos.safetensors"
 
 
 def save_model(

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 _SYNONYMS = (
     "airplane, aeroplane, plane, aircraft",
+    "ball, sports ball",
     "bicycle, bike",
     "car, automobile",
     "couch, sofa",
@@ -18,6 +19,7 @@ _SYNONYMS = (
     "phone, cell phone, mobile phone, smartphone, telephone",
     "plant, potted plant, houseplant",
     "refrigerator, fridge",
+    "suitcase, luggage",
     "table, dining table",
     "trash can, garbage can, waste container, bin",
     "truck, lorry",
@@ -25,7 +27,7 @@ _SYNONYMS = (
 )
 _KINDS = {  # What may stand in for a name, but not the reverse.
     "bag": "backpack, handbag, purse",
-    "ball": "sports ball, football, soccer ball, tennis ball, basketball",
+    "ball": "football, soccer ball, tennis ball, basketball",
     "car": "taxi, suv",
     "cup": "mug, coffee cup, wine glass",
     "hat": "cap",

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from mmrel.models.relation_heads.base import ScoredPairs
 from mmrel.models.relation_heads.targets import pair_targets
 from mmrel.ops.ranking import best_within
+from mmrel.ops.suppression import grouped_nms
 from mmrel.structures import Detections, ImageBatch, Pairs
 from mmrel.structures.pairs import all_pairs
 
@@ -21,7 +22,9 @@ class Relater(nn.Module):
     Args:
         pair_filter: a `PairFilter`, or None to score all pairs.
         head: a `BaseRelationHead`. The filter's own training needs none.
-        pairing: the detections that are paired are each image's `max_boxes` best from `score_thr` up.
+        pairing: the detections that are paired are each image's `max_boxes` best from `score_thr` up. With
+            `merge_iou`, a detection that overlaps a better one of its class by more is dropped before that, except
+            in scoring.
         class_map: for parts that were trained on `known` other classes, each class's label among those, as `labels`.
             `known` itself stands for a class that they have not seen.
     """
@@ -66,7 +69,9 @@ class Relater(nn.Module):
         asked: Tensor | None = None,
         all_triplets: bool = False,
     ) -> tuple[Detections, InstanceData]:
-        """`found`, with any classes that the head has changed, and the batch's triplets, whose ends are its rows."""
+        """`found`, less duplicates and with any classes that the head has changed, and the triplets among its rows."""
+        if "merge_iou" in self.pairing and not boxes_given and not all_triplets:
+            found = _without_duplicates(found, self.pairing["merge_iou"])
         rows = torch.arange(len(found), device=found.boxes.device) if boxes_given else self.worth_pairing(found)
         scored = self(found[rows], images, labels_given, asked)
         triplets = self.head.select(scored, all_triplets)
@@ -109,6 +114,14 @@ class Relater(nn.Module):
         """For each of the head's classes."""
         class_map: Any = self.class_map
         return [class_map["labels"].index(label) for label in range(class_map["known"])]
+
+
+def _without_duplicates(found: Detections, iou_threshold: float) -> Detections:
+    """A detector without NMS, such as DETR, often finds one object twice."""
+    groups = found.images * found.num_classes + found.labels
+    survivors = grouped_nms(found.boxes, found.scores, groups, iou_threshold)
+    is_kept = torch.zeros_like(found.labels).index_fill(0, survivors, 1) > 0  # A mask keeps the rows' order.
+    return found[is_kept]
 
 
 def _every_pair(found: Detections, images: ImageBatch) -> Pairs:

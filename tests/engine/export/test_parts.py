@@ -41,7 +41,7 @@ def shipped_head(tmp_path_factory):
 
 def test_the_shipped_head_matches_torch_on_vrd_and_on_any_number_of_boxes(shipped_head, request):
     session, model = onnxruntime.InferenceSession(shipped_head), build_model(open_checkpoint(SHIPPED_MODEL))
-    vars(model.relation_head).update(distinct=0, max_per_img=1000, score_thr=0)
+    model.all_triplets = True  # The part gives the plain scores, before ranking.
 
     def compare(given, size):
         sample = sample_of([])
