@@ -44,4 +44,5 @@ model = dict(
     ),
 )
 train_dataloader = dict(batch_size=32)
+auto_scale_lr = dict(base_batch_size=32)
 stages = dict(relation_head=dict(train_cfg=dict(max_epochs=9)))
