@@ -10,7 +10,7 @@ from PIL import Image
 from mmrel.apis import export
 from mmrel.apis.torch_model import TorchModel
 from mmrel.engine.checkpoints.files import open_checkpoint, save_model
-from mmrel.engine.configs import load_config, with_label_counts
+from mmrel.engine.configs import load_config, pipeline_for, with_label_counts
 from mmrel.errors import MMRelError
 from mmrel.models import RelationDetector
 from mmrel.runtime import OnnxModel
@@ -67,20 +67,38 @@ def test_onnxruntime_alone_runs_it_on_an_image_of_any_size(exported_drnet):
         assert (boxes >= 0).all() and (boxes <= np.array([width, height, width, height]) + 1e-3).all()
 
 
-def test_the_recipes_detector_with_necks_learned_nms_and_relations(tmp_path):
+def tiny_recipe(relations, path, **model_options):
+    """The recipe's detector with learned NMS, and the relation parts of the config `relations`."""
     cfg = load_config("vit-rcnn_dinov2_small")
-    drnet = load_config("drnet_r18_small").model
     cfg.merge_from_dict(TINY_VIT | {"model.pairing": dict(max_boxes=4, score_thr=0.0)})
-    cfg.model.update(pair_filter=drnet.pair_filter, relation_head=drnet.relation_head)
+    parts = load_config(relations).model
+    cfg.model.update(pair_filter=parts.pair_filter, relation_head=parts.relation_head)
+    if parts.relation_head.get("pixels"):
+        cfg.model.relation_head.pixels.update(size=96, channels=16, test_turns=2, max_legs=2)
     model = with_label_counts(cfg.model, "abc", "pq")
     module = with_parts(model)
     for weight in module.rpn_head.parameters():  # Untrained, it would give every place the same score.
         torch.nn.init.normal_(weight, std=0.1)
-    trained = replace(open_checkpoint(RELEASED / "drnet.pth"), model=model, weights=module.state_dict())
-    checkpoint = saved(replace(trained, predicates=["p", "q"]), tmp_path / "final.pth")
 
+    other = open_checkpoint(RELEASED / "drnet.pth")
+    pipeline = pipeline_for(model, other.pipeline)
+    trained = replace(other, model=model, pipeline=pipeline, weights=module.state_dict(), predicates=["p", "q"])
+    return saved(trained, path, **model_options)
+
+
+@pytest.mark.parametrize("relations", ["drnet_pixels", pytest.param("drnet_r18_small", marks=pytest.mark.slow)])
+def test_the_recipes_model_matches_torch_at_another_size(relations, tmp_path):
+    checkpoint = tiny_recipe(relations, tmp_path / "final.pth")
     (file,) = export(checkpoint, tmp_path / "model.onnx", size=160)
     assert all(len(scene.relations) for scene in assert_matches_torch(checkpoint, file, 160, size=160))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{"pairing.max_boxes": 1}, {"post_processor.candidate_thr": 1.0}])
+def test_the_recipes_model_runs_without_pairs(options, tmp_path):
+    checkpoint = tiny_recipe("drnet_pixels", tmp_path / "final.pth", **options)
+    *_, file = export(checkpoint, tmp_path / "out")
+    assert not any(len(scene.relations) for scene in assert_matches_torch(checkpoint, file))
 
 
 @pytest.mark.slow

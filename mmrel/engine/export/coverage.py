@@ -11,7 +11,7 @@ from mmrel.models.roi_heads import FastRoIExtractor, RelationRoIHead
 
 _DETECTORS = (DETR, FasterRCNN, ViTRCNN)
 _NMS_KEYS = {"type", "iou_threshold", "method", "sigma", "min_score"}
-_NOT_ON_PIXELS = ("Load", "InferencerLoader", "Pack")  # How the names of such pipeline steps start.
+_NOT_ON_PIXELS = ("Load", "InferencerLoader", "KeepPicture", "Pack")  # How the names of such pipeline steps start.
 
 
 class NotExportable(MMRelError):

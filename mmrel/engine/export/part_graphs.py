@@ -10,6 +10,7 @@ from torch import Tensor
 from mmrel.engine.export.tracing import Graph, write_onnx
 from mmrel.models.post_processors import RankRescorer
 from mmrel.structures import Detections, ImageBatch
+from mmrel.structures.pairs import Picture
 
 
 def write_part(model: Any, part: str, file: Path) -> None:
@@ -58,6 +59,8 @@ class RelationGraph(Graph):
         cues = getattr(head, "cues", None)  # What a head of the user's own reads is not known.
         if head.map_channels and (cues is None or "appearance" in cues):
             self.example["pixels"] = torch.zeros(1, 3, 96, 128)
+        if cues is not None and "pixels" in cues:
+            self.example["picture"] = torch.zeros(96, 128, 3, dtype=torch.uint8)
         if head.feat_channels and getattr(head, "unary", "appearance") == "appearance":
             self.example["feats"] = torch.ones(7, head.feat_channels)
 
@@ -69,6 +72,7 @@ class RelationGraph(Graph):
         image_size: Tensor,
         pixels: Tensor | None = None,
         feats: Tensor | None = None,
+        picture: Tensor | None = None,
     ) -> tuple[Tensor, ...]:
         source = self.model.source
         found = Detections.without_features(boxes, scores, labels).with_certain_labels(labels, source.num_classes)
@@ -78,6 +82,7 @@ class RelationGraph(Graph):
             pixels = finest_map = boxes.new_zeros(1, 0, 1, 1)
         else:
             finest_map = self.model.extract_feat(pixels)[0]
-        images = ImageBatch(image_size[None], pixels, finest_map, source.strides[0])
+        pictures = None if picture is None else [Picture(picture.flip(2).permute(2, 0, 1), image_size)]
+        images = ImageBatch(image_size[None], pixels, finest_map, source.strides[0], pictures)
         pairs, predicate_scores = self.model.relater(found, images, labels_known=True)
         return pairs.subjects, pairs.objects, predicate_scores

@@ -16,7 +16,7 @@ from mmrel.runtime import INPUT
 # Without VNNI, an x86 processor sums two 8-bit products in 16 bits, which overflows unless the weights have 7.
 _WEIGHTS = dict(weight_type=quantization.QuantType.QInt8, per_channel=True, reduce_range=True)
 _LEAST_WEIGHTS = 1 << 17  # A smaller linear layer gains less than converting its input costs.
-_CHOOSING = ("TopK", "NonZero", "NonMaxSuppression")
+_ON_THE_IMAGE = ("/backbone/", "/neck/", "/rpn_head/")  # A node's name starts with its module's.
 _BETWEEN_CONVOLUTIONS = ("Relu", "Add", "MaxPool")
 
 
@@ -53,10 +53,7 @@ class _Images(quantization.CalibrationDataReader):
 
 
 def _convolution_nodes(graph: onnx.GraphProto) -> list[str]:
-    """The convolutions on the whole image that feed further layers, and the steps between them.
-
-    Those that give a detector's logits and offsets are left out, and so is all that depends on the boxes.
-    """
+    """The detector's convolutions on the whole image, and the steps between them, but not its logits and offsets."""
     readers = defaultdict(set)  # The kinds of node that read each tensor.
     for node in graph.node:
         for name in node.input:
@@ -64,10 +61,8 @@ def _convolution_nodes(graph: onnx.GraphProto) -> list[str]:
 
     names = []
     in_8_bits: set[str] = set()
-    depends_on_boxes: set[str] = set()
     for node in graph.node:
-        if node.op_type in _CHOOSING or depends_on_boxes.intersection(node.input):
-            depends_on_boxes.update(node.output)
+        if not node.name.startswith(_ON_THE_IMAGE):
             continue
         is_inner_convolution = node.op_type == "Conv" and readers[node.output[0]] & {"Conv", *_BETWEEN_CONVOLUTIONS}
         is_between = node.op_type in _BETWEEN_CONVOLUTIONS and in_8_bits.issuperset(node.input)

@@ -25,7 +25,7 @@ from mmrel.runtime import LOG_FATAL_ONLY
 _OPSET = 18  # The first whose Resize can antialias.
 # Of all graphs' inputs and outputs, the axes whose size varies.
 _FREE_AXES = {
-    "image": {0: "height", 1: "width"},
+    **{name: {0: f"{name}_height", 1: f"{name}_width"} for name in ("image", "picture")},
     "pixels": {2: "height", 3: "width"},
     **{name: {0: "num_boxes"} for name in ("boxes", "scores", "labels", "feats")},
     **{name: {0: "num_kept"} for name in ("kept_boxes", "kept_scores", "kept_labels", "rows")},

@@ -59,10 +59,14 @@ class WholeGraph(Graph):
         return (sides * zoom + 0.5).long().clamp(min=1)
 
     def _resized(self, image: Tensor, size: Tensor) -> Tensor:
-        """[1, 3, height, width] in whole grey levels, as Pillow and OpenCV give them. Only Pillow antialiases."""
+        """[1, 3, height, width]. OpenCV takes one step. Pillow antialiases, and rounds after each axis."""
         planes = image.permute(2, 0, 1)[None].float()
-        is_smooth = self.resize.get("backend") == "pillow"
-        return (F.interpolate(planes, list(size), mode="bilinear", antialias=is_smooth) + 0.5).floor()
+        height, width = size
+        if self.resize.get("backend") != "pillow":
+            return _rounded(F.interpolate(planes, (height, width), mode="bilinear"))
+        for step in ((planes.shape[2], width), (height, width)):
+            planes = _rounded(F.interpolate(planes, step, mode="bilinear", antialias=True))
+        return planes
 
     def _normalised(self, rgb: Tensor) -> Tensor:
         preprocessor = self.model.data_preprocessor  # It is written for BGR, which it may or may not turn round.
@@ -78,6 +82,11 @@ class WholeGraph(Graph):
         return F.pad(pixels, (0, right, 0, below), value=preprocessor.pad_value)
 
 
+def _rounded(pixels: Tensor) -> Tensor:
+    """To whole grey levels, with halves going up."""
+    return (pixels + 0.5).floor()
+
+
 def _sample(image: Tensor, size: Tensor, pixels: Tensor) -> DetDataSample:
     """What the pipeline and the preprocessor would tell the detector."""
     height, width = size
@@ -87,6 +96,7 @@ def _sample(image: Tensor, size: Tensor, pixels: Tensor) -> DetDataSample:
         scale_factor=(width / image.shape[1], height / image.shape[0]),
         pad_shape=tuple(pixels.shape[2:]),
         batch_input_shape=tuple(pixels.shape[2:]),
+        picture=image.flip(2),
     )
     sample = DetDataSample()
     for name, value in facts.items():  # `set_metainfo` would copy them, and a copy is not traced.

@@ -18,13 +18,13 @@ class SmallDetector(Graph):
     def __init__(self):
         super().__init__()
         self.example = dict(image=torch.zeros(32, 32, 3, dtype=torch.uint8))
-        self.trunk = nn.Sequential(nn.Conv2d(3, 32, 3), nn.ReLU(), nn.Conv2d(32, 256, 3), nn.ReLU())
-        self.logits = nn.Conv2d(256, 1, 1)
+        self.backbone = nn.Sequential(nn.Conv2d(3, 32, 3), nn.ReLU(), nn.Conv2d(32, 256, 3), nn.ReLU())
+        self.rpn_head = nn.Sequential(nn.Conv2d(256, 1, 1))
         self.head = nn.Sequential(nn.Linear(256, 512), nn.ReLU(), nn.Linear(512, 4))
 
     def compute(self, image):
-        maps = self.trunk(image.permute(2, 0, 1)[None] / 255)
-        chosen = self.logits(maps).flatten() > -1e3
+        maps = self.backbone(image.permute(2, 0, 1)[None] / 255)
+        chosen = self.rpn_head(maps).flatten() > -1e3
         return (self.head(maps[0].flatten(1).T[chosen]),)
 
 

@@ -33,6 +33,8 @@ def test_images_are_prepared_as_by_the_pipeline_to_a_grey_level(backend, tmp_pat
         rgb = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
         bgr = torch.from_numpy(transform(dict(img=rgb[..., ::-1].copy()))["img"].copy())
         expected = preprocessor(dict(inputs=[bgr.permute(2, 0, 1)]))["inputs"]
-        np.testing.assert_allclose(session.run(None, dict(image=rgb))[0], expected, atol=1, rtol=0)
+        (pixels,) = session.run(None, dict(image=rgb))
+        np.testing.assert_allclose(pixels, expected, atol=1, rtol=0)
+        assert (pixels != expected.numpy()).mean() < dict(cv2=0.2, pillow=0.1)[backend]
 
     compare()
