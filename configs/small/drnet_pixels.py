@@ -37,6 +37,6 @@ schedule = dict(
     ],
 )
 stages = dict(
-    pair_filter=dict(schedule, train_cfg=dict(max_epochs=3)),
-    relation_head=dict(schedule, train_cfg=dict(max_epochs=8)),
+    pair_filter=dict(schedule, train_cfg=dict(max_epochs=2)),
+    relation_head=dict(schedule, train_cfg=dict(max_epochs=6)),
 )
