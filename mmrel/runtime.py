@@ -30,10 +30,14 @@ class OnnxModel:
         metadata = self._session.get_modelmeta().custom_metadata_map
         if inputs != [INPUT] or not metadata.keys() >= set(METADATA):
             raise MMRelError(f"{path}: is not a whole model from `mmrel export`. Use the model.onnx that it writes.")
-        self.classes: list[str] = json.loads(metadata["classes"])
-        self.predicates: list[str] = json.loads(metadata["predicates"])
-        self.box_thr: float = json.loads(metadata["box_thr"])
-        self.triplet_thr: float = json.loads(metadata["triplet_thr"])
+        try:
+            values = {name: json.loads(metadata[name]) for name in METADATA}
+        except ValueError as error:
+            raise MMRelError(f"{path}: its metadata is not JSON ({error}). Export it again.") from error
+        self.classes: list[str] = values["classes"]
+        self.predicates: list[str] = values["predicates"]
+        self.box_thr: float = values["box_thr"]
+        self.triplet_thr: float = values["triplet_thr"]
 
     def __call__(self, rgb: np.ndarray) -> Scene:
         """`rgb` is uint8 [H, W, 3]."""

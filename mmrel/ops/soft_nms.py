@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from mmrel.ops.overlap import pairwise_iou
 
 _GONE = -np.inf
+_LOOKED_AT = 20
 _Array = TypeVar("_Array", np.ndarray, Tensor)
 
 
@@ -66,9 +67,13 @@ def soft_nms(
 def soft_nms_in_graph(
     boxes: Tensor, scores: Tensor, method: str, iou_threshold: float, sigma: float, min_score: float, limit: int
 ) -> tuple[Tensor, Tensor]:
-    """`soft_nms` for an exported graph, whose loop cannot stop early: it takes `limit` turns of a few steps each."""
-    boxes = F.pad(boxes, (0, 0, 0, 1))  # One more, so that there is always a best one.
-    remaining = F.pad(scores, (0, 1))  # 0 once a box is taken.
+    """`soft_nms` for an exported graph, whose loop cannot stop early: it takes `limit` turns of a few steps each.
+
+    It holds the decays of all pairs, and so looks only at the best 20 × `limit` boxes.
+    """
+    looked_at = scores.argsort(descending=True, stable=True)[: _LOOKED_AT * limit]
+    boxes = F.pad(boxes[looked_at], (0, 0, 0, 1))  # One more, so that there is always a best one.
+    remaining = F.pad(scores[looked_at], (0, 1))  # 0 once a box is taken.
     all_rows = torch.arange(boxes.shape[0])
     decays = _decay(pairwise_iou(boxes, boxes).float(), method, iou_threshold, sigma)  # [N + 1, N + 1]
     decays = decays * (all_rows[:, None] != all_rows)
@@ -82,7 +87,7 @@ def soft_nms_in_graph(
     rows, lowered = torch.cat(taken_rows), torch.cat(taken_scores)
     is_first = torch.arange(limit) == 0  # It is taken before any box is dropped.
     is_kept = ((lowered >= min_score) | is_first) & (lowered > 0)
-    return rows[is_kept], lowered[is_kept]
+    return looked_at[rows[is_kept]], lowered[is_kept]
 
 
 def _decay(iou: _Array, method: str, iou_threshold: float, sigma: float) -> _Array:

@@ -16,6 +16,7 @@ from mmrel.models import RelationDetector
 from mmrel.runtime import OnnxModel
 from tests.helpers import ROOT, TINY_VIT, with_parts
 
+onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 
 RELEASED = ROOT / "tests" / "released"
@@ -51,6 +52,17 @@ def test_a_scene_graph_model_matches_torch_and_says_so(exported_drnet):
     assert all(len(scene.relations) for scene in assert_matches_torch(RELEASED / "drnet.pth", file))
     assert "(empty)" in report and "(crowded)" in report and "ONNX, ms" in report
     assert str(ROOT).encode() not in file.read_bytes()
+
+
+def test_the_file_is_standard_onnx(exported_drnet):
+    model = onnx.load(exported_drnet[0])
+    onnx.checker.check_model(model)
+    assert {node.domain for node in model.graph.node} == {""}
+
+
+def test_an_onnx_file_is_not_taken_for_a_checkpoint(exported_drnet):
+    with pytest.raises(MMRelError, match="only `mmrel predict --model`"):
+        open_checkpoint(exported_drnet[0])
 
 
 def test_onnxruntime_alone_runs_it_on_an_image_of_any_size(exported_drnet):

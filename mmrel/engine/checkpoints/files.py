@@ -63,6 +63,8 @@ def open_checkpoint(source: str | Path, config: str | Path | Config | None = Non
         config: a config to use in place of the stored one. It is the caller's own, and so trusted.
     """
     source = checkpoint_path(source)
+    if source.lower().endswith(".onnx"):
+        raise MMRelError(f"{source}: only `mmrel predict --model` takes an ONNX file. Give the checkpoint here.")
     if is_hub_detector(source):
         cfg, weights, classes = read_hub_detector(source)
         return TrainedModel(source, _ready_to_run(cfg.model), _test_pipeline(cfg), weights, classes, [])

@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from mmdet.datasets.transforms import Resize
 from mmdet.models import DETR, FasterRCNN, StandardRoIHead
+from mmdet.registry import TRANSFORMS
 
 from mmrel.errors import MMRelError
 from mmrel.models import DenseRelationNeck, ViTRCNN
@@ -24,9 +26,10 @@ def check_exportable(model: Any, pipeline: Sequence[dict]) -> None:
         raise NotExportable(part)
 
 
-def resize_step(pipeline: Sequence[dict]) -> dict:
+def resize_step(pipeline: Sequence[dict]) -> Resize:
+    """Of a pipeline that can be exported."""
     (step,) = _pixel_steps(pipeline)
-    return step
+    return TRANSFORMS.build(step)
 
 
 def _unexportable_parts(model: Any, pipeline: Sequence[dict]) -> Iterator[str]:
@@ -38,8 +41,12 @@ def _unexportable_parts(model: Any, pipeline: Sequence[dict]) -> Iterator[str]:
     if roi_head is not None and roi_head.with_mask:
         yield "a mask head"
     yield from _unexportable_layers(model)
-    for key in (model.source.test_cfg.get("nms") or {}).keys() - _NMS_KEYS:
-        yield f"NMS with `{key}`"
+    if model.post_processor is None:
+        test_cfg = model.source.test_cfg
+        for key in (test_cfg.get("nms") or {}).keys() - _NMS_KEYS:
+            yield f"NMS with `{key}`"
+        if test_cfg.get("max_per_img", 0) <= 0:
+            yield "NMS without a `max_per_img`"
 
     steps = _pixel_steps(pipeline)
     for step in steps:

@@ -42,7 +42,7 @@ class Samples:
     def for_checking(cls, trained_on: str | None) -> "Samples":
         """From the model's own data set if that is still there, and otherwise the portrait that matplotlib has."""
         if trained_on:
-            with suppress(MMRelError):
+            with suppress(MMRelError, OSError):
                 return cls.of(trained_on)
         portrait = Path(matplotlib.get_data_path(), "sample_data", "grace_hopper.jpg")
         return cls(checked=[portrait], calibrated=[], held_out=Annotations("", [], []))

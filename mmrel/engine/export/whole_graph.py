@@ -1,9 +1,10 @@
 """The whole model, from a photo's pixels to its boxes and triplets."""
 
-from collections.abc import Mapping
+import copy
 from typing import Any
 
 import torch
+from mmdet.datasets.transforms import Resize
 from mmdet.structures import DetDataSample
 from torch import Tensor
 from torch.nn import functional as F
@@ -13,21 +14,17 @@ from mmrel.runtime import INPUT, OUTPUTS
 
 
 class WholeGraph(Graph):
-    """`RelationDetector.predict`, after the steps of its pipeline and its data preprocessor.
-
-    Args:
-        resize: the pipeline's `Resize`.
-    """
+    """`RelationDetector.predict`, after its pipeline's `resize` and its data preprocessor."""
 
     outputs = OUTPUTS
 
-    def __init__(self, model: Any, resize: Mapping) -> None:
+    def __init__(self, model: Any, resize: Resize) -> None:
         super().__init__()
-        self.model = model
-        model.applies_nms = True  # The same boxes as by mmdet's NMS, which cannot be traced.
+        self.model = copy.copy(model)
+        self.model.applies_nms = True  # The same boxes as by mmdet's NMS, which cannot be traced.
         self.resize = resize
         # As large as an input gets: mmdet's RPN would record no limit for a level whose anchors stay below it.
-        shape = (*sorted(resize["scale"]), 3)
+        shape = (*sorted(resize.scale), 3)
         self.example = {INPUT: torch.randint(256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))}
 
     def compute(self, image: Tensor) -> tuple[Tensor, ...]:
@@ -50,8 +47,8 @@ class WholeGraph(Graph):
 
     def _resized_size(self, image: Tensor) -> Tensor:
         """[2] as height, width, by mmcv's rule and in its precision."""
-        scale = self.resize["scale"]
-        if not self.resize.get("keep_ratio"):
+        scale = self.resize.scale
+        if not self.resize.keep_ratio:
             return torch.tensor(scale[::-1])
         sides = torch.tensor(image.shape[:2], dtype=torch.float64)
         short_limit, long_limit = torch.tensor(sorted(scale), dtype=torch.float64)
@@ -62,7 +59,7 @@ class WholeGraph(Graph):
         """[1, 3, height, width]. OpenCV takes one step. Pillow antialiases, and rounds after each axis."""
         planes = image.permute(2, 0, 1)[None].float()
         height, width = size
-        if self.resize.get("backend") != "pillow":
+        if self.resize.backend != "pillow":
             return _rounded(F.interpolate(planes, (height, width), mode="bilinear"))
         for step in ((planes.shape[2], width), (height, width)):
             planes = _rounded(F.interpolate(planes, step, mode="bilinear", antialias=True))

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from mmdet.registry import TRANSFORMS
+from mmdet.datasets.transforms import Resize
 
 from mmrel.engine.export.checking import Comparison, compare, least_agreement, with_empty_and_crowded
 from mmrel.engine.export.coverage import check_exportable, resize_step
@@ -41,11 +41,9 @@ def write_whole(reference: Any, samples: Samples, int8: bool, file: Path, report
         report(f"Accuracy on {len(samples.held_out.scenes)} images of {samples.held_out.source}:\n\n{table}")
 
 
-def _check(reference: Any, exported: OnnxModel, resize: Mapping, samples: Samples, report: Report) -> None:
-    transform = TRANSFORMS.build(dict(resize))
-
+def _check(reference: Any, exported: OnnxModel, resize: Resize, samples: Samples, report: Report) -> None:
     def to_own_size(rgb: np.ndarray) -> np.ndarray:
-        return transform(dict(img=rgb))["img"]
+        return resize(dict(img=rgb))["img"]
 
     images = with_empty_and_crowded({path.name: read_array(path) for path in samples.checked}, to_own_size)
     comparisons = compare(reference, exported, images)
