@@ -81,6 +81,7 @@ def test_frames_keep_their_own_times(tmp_path, name):
     assert seconds == pytest.approx([n / 10 for n in range(40) if n < 10 or n % 5 == 0 or not is_variable])
 
 
+@pytest.mark.skipif(not hasattr(av.VideoStream, "set_display_rotation"), reason="this PyAV cannot write such a file")
 @pytest.mark.parametrize("is_mirrored", [False, True])
 @pytest.mark.parametrize("turns", range(4))
 def test_a_phones_video_is_turned_and_mirrored_as_it_says(tmp_path, turns, is_mirrored):
