@@ -1,6 +1,5 @@
 """What `SceneGraphs` needs of a model, and the choice between torch and onnxruntime."""
 
-from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Protocol
@@ -18,8 +17,8 @@ class Model(Protocol):
         box_thr, triplet_thr: the least scores that are shown, unless the user chooses others.
     """
 
-    classes: Sequence[str]
-    predicates: Sequence[str]
+    classes: list[str]
+    predicates: list[str]
     box_thr: float
     triplet_thr: float
 

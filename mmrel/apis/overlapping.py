@@ -3,7 +3,7 @@
 Each thread is one item away from the model, so memory stays flat and results keep their order.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -21,7 +21,7 @@ def read_ahead(items: Iterator[Item]) -> Iterator[Item]:
 
 def write_behind(
     items: Iterable[Item], write: Callable[[Item], None], can_wait: Callable[[Item], bool]
-) -> Iterator[Item]:
+) -> Generator[Item]:
     """Each of `items` once it is written. One that `can_wait` is written while the next is being made."""
     with ThreadPoolExecutor(1, "mmrel-writer") as writer:
         writing = None

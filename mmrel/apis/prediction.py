@@ -58,7 +58,7 @@ def predict(
             importer.map(import_module, _FOR_GRAPH_LAYOUT)
         graphs = SceneGraphs(model, **choices)
     results = Annotations(
-        str(folder.out / "predictions.json"), [], list(graphs.classes), list(graphs.predicates), exif_applied=True
+        str(folder.out / "predictions.json"), [], graphs.classes, graphs.predicates, exif_applied=True
     )
     found = graphs.of_sources(sources, on_error=lambda error: results.problems.append(str(error)))
 

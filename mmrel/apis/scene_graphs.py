@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -188,7 +188,7 @@ class SceneGraphs:
         """
         return self.of_sources(find_sources(inputs), on_error)
 
-    def of_sources(self, sources: Iterable[Source], on_error: OnError | None = None) -> Iterator[SceneGraph]:
+    def of_sources(self, sources: Iterable[Source], on_error: OnError | None = None) -> Generator[SceneGraph]:
         failed: set[Source] = set()
         with closing(self._readings(sources, failed)) as all_readings:  # Which frees a camera.
             for source, readings in itertools.groupby(all_readings, lambda reading: reading.source):
@@ -213,7 +213,7 @@ class SceneGraphs:
         of_triplets_only = replace(self.filter, box_thr=0, class_labels=None)
         return of_triplets_only(replace(scene, name=image.name))
 
-    def _readings(self, sources: Iterable[Source], failed: set[Source]) -> Iterator[_Reading]:
+    def _readings(self, sources: Iterable[Source], failed: set[Source]) -> Generator[_Reading]:
         """Files are decoded while the model runs. A generator or a camera is not asked before its picture is needed."""
         if not isinstance(sources, Sequence):
             yield from self._read(sources, failed)

@@ -36,8 +36,8 @@ class TorchModel:
         self.inferencer = self._load(detector=detector, detector_config=detector_config, classes=classes, size=size)
 
         network = self.inferencer.model
-        self.classes: Sequence[str] = network.dataset_meta["classes"]
-        self.predicates: Sequence[str] = network.dataset_meta["predicates"]
+        self.classes: list[str] = network.dataset_meta["classes"]
+        self.predicates: list[str] = network.dataset_meta["predicates"]
         self.box_thr: float = max(SCORE_THR, network.pairing["score_thr"])
         self.triplet_thr: float = self.inferencer.triplet_thr
 

@@ -74,10 +74,11 @@ class _Decoder:
             self._container = av.open(str(path.absolute()), metadata_errors="replace")
         except av.FFmpegError as error:
             raise MMRelError(f"{path}: cannot be read as a video: {error.strerror}.") from error
-        self._stream = self._container.streams.best("video")
-        if not isinstance(self._stream, av.VideoStream) or self._stream.codec_context is None:
+        stream = self._container.streams.best("video")
+        if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
             self._container.close()
             raise MMRelError(f"{path}: cannot be read as a video: it has no pictures, or none in a known codec.")
+        self._stream = stream
         self._stream.thread_type = "AUTO"
         stated_fps = float(self._stream.guessed_rate or 0)
         self.fps = stated_fps if 0 < stated_fps < 1000 else USUAL_FPS

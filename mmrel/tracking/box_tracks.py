@@ -100,7 +100,7 @@ class BoxTracks:
         matched = tracker.update(given, timestamp=self._clock)
         ids = np.full(len(boxes), NO_TRACK)
         if len(matched):
-            ids[matched.data["row"]] = matched.tracker_id
+            ids[np.asarray(matched.data["row"])] = matched.tracker_id
 
         # BoT-SORT would number a new track only at its second box, and each class from 0.
         for tracklet in tracker.tracks:

@@ -118,7 +118,7 @@ class SceneTracker:
 
 
 def _has_area(boxes: np.ndarray) -> np.ndarray:
-    return (boxes[..., 2:] > boxes[..., :2]).all(-1)
+    return (boxes[..., 2] > boxes[..., 0]) & (boxes[..., 3] > boxes[..., 1])
 
 
 def _ids_of(scene: Scene) -> list[int]:
