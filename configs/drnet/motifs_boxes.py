@@ -1,16 +1,5 @@
-# A narrow Neural Motifs on boxes and classes alone, with the schedule of drnet_boxes.
-_base_ = "../small/drnet_boxes.py"
+# Neural Motifs on boxes and classes alone, with the schedule of drnet_boxes.
+_base_ = ["../small/drnet_boxes.py", "../_base_/narrow_baselines.py"]
 
-model = dict(
-    relation_head=dict(
-        _delete_=True,
-        type="MotifsHead",
-        spatial=dict(type="BoxLayout", out_channels=128),
-        channels=128,
-        embedding_channels=128,
-        union_channels=256,
-        train_pairs=32,
-        chunk_size=4096,
-    )
-)
+model = dict(relation_head=dict(_base_.baselines.motifs, _delete_=True, train_pairs=32))
 stages = dict(relation_head=dict(optim_wrapper=dict(optimizer=dict(lr=1e-3))))

@@ -1,3 +1,5 @@
-# A narrow Transformer head on boxes and classes alone.
-_base_ = "./motifs_boxes.py"
-model = dict(relation_head=dict(type="TransformerHead", object_layers=2, edge_layers=1, num_heads=4))
+# The Transformer head on boxes and classes alone, with the schedule of drnet_boxes.
+_base_ = ["../small/drnet_boxes.py", "../_base_/narrow_baselines.py"]
+
+model = dict(relation_head=dict(_base_.baselines.transformer, _delete_=True, train_pairs=32))
+stages = dict(relation_head=dict(optim_wrapper=dict(optimizer=dict(lr=1e-3))))
