@@ -9,6 +9,7 @@ model = dict(
     relation_head=dict(
         type="DRNetHead",
         pixels=dict(type="PixelCue"),
+        box_classifier=dict(type="BoxClassifier"),
         layout=dict(type="BoxLayout", out_channels=96),
         context=dict(type="ObjectContext", channels=32),
         channels=(128, 96),

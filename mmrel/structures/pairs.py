@@ -103,6 +103,11 @@ class Pairs:
         feats = None if self.feats is None else self.feats[rows]
         return replace(self, subjects=self.subjects[rows], objects=self.objects[rows], feats=feats)
 
+    def needed_pictures(self) -> list[Picture]:
+        if self.pictures is None:
+            raise MMRelError("This head reads the image itself. The pipeline needs KeepPicture before any Resize.")
+        return self.pictures
+
     def sum_by_box(self, ends: Tensor, values: Tensor) -> Tensor:
         """[M, K]: for each detection, the sum of the rows of `values` [N, K] whose entry in `ends` [N] names it."""
         zeros = values.new_zeros(self.detections.boxes.shape[0], values.shape[1])

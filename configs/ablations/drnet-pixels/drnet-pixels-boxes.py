@@ -1,2 +1,2 @@
 _base_ = "../../small/drnet_pixels.py"
-model = dict(relation_head=dict(pixels=None))
+model = dict(relation_head=dict(pixels=None, box_classifier=None))

@@ -11,4 +11,4 @@ from mmrel.engine.configs.models import (
     with_detection_cap,
     with_label_counts,
 )
-from mmrel.engine.configs.pictures import pipeline_for, reads_picture
+from mmrel.engine.configs.pictures import pipeline_for

@@ -8,7 +8,8 @@ _NEEDED_KEYS = ("img_id", "img_path", "ori_shape", "img_shape", "scale_factor")
 
 
 def reads_picture(model: Mapping) -> bool:
-    return bool((model.get("relation_head") or {}).get("pixels"))
+    head = model.get("relation_head") or {}
+    return bool(head.get("pixels") or head.get("box_classifier"))
 
 
 def pipeline_for(model: Mapping, test_pipeline: list[dict]) -> list[dict]:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from mmdet.registry import DATASETS
 from mmengine.config import Config
 from mmengine.hooks import Hook
 
@@ -34,7 +35,7 @@ class ThresholdHook(Hook):
         self.cfg = cfg
         self.value = SCORE_THR
 
-    def before_val(self, runner: Any) -> None:
+    def before_val_epoch(self, runner: Any) -> None:
         self._choose(runner)
         for metric in runner.val_evaluator.metrics:
             if isinstance(metric, SceneMetric):
@@ -46,8 +47,10 @@ class ThresholdHook(Hook):
 
     @torch.no_grad()
     def _choose(self, runner: Any) -> None:
-        cfg = _on_training_images(self.cfg, len(runner.train_dataloader.dataset))
-        loader = runner.build_dataloader(cfg.test_dataloader)
+        cfg = _testing_on_training_split(self.cfg)
+        dataset = DATASETS.build(innermost_dataset(cfg.test_dataloader))
+        spread = np.linspace(0, len(dataset) - 1, min(len(dataset), _MOST_IMAGES)).astype(int)
+        loader = runner.build_dataloader(dict(cfg.test_dataloader, dataset=dataset.get_subset(spread.tolist())))
         evaluator = runner.build_evaluator(cfg.test_evaluator)
         evaluator.dataset_meta = loader.dataset.metainfo
         runner.detector.eval()
@@ -59,11 +62,10 @@ class ThresholdHook(Hook):
         runner.logger.info(f"Triplets are shown from a score of {self.value}, chosen on training images.")
 
 
-def _on_training_images(cfg: Config, num_images: int) -> Config:
-    """`cfg` with a test on images from all over the training split, by the task that `mmrel predict` does."""
+def _testing_on_training_split(cfg: Config) -> Config:
+    """By the task that `mmrel predict` does: on detected boxes if the model has a detector, and else on given ones."""
     training = innermost_dataset(cfg.train_dataloader)
-    spread = np.linspace(0, num_images - 1, min(num_images, _MOST_IMAGES)).astype(int).tolist()
     result = with_options(cfg, dict(test_evaluator=dict(_delete_=True, type="SceneMetric")))
-    dataset = innermost_dataset(result.test_dataloader)
-    dataset.update(split=training.split, held_out=training.get("held_out"), indices=spread)
+    same_images = {key: training.get(key) for key in ("split", "held_out", "indices")}
+    innermost_dataset(result.test_dataloader).update(same_images)
     return with_task(result, "test")

@@ -12,11 +12,13 @@ from torch.nn import functional as F
 
 from mmrel.errors import MMRelError
 from mmrel.models.precision import widened, without_autocast
-from mmrel.models.relation_heads.base import BaseRelationHead, PairLogits
+from mmrel.models.relation_heads.base import BaseRelationHead, PairLogits, ScoredPairs
 from mmrel.models.relation_heads.context import Rivals
 from mmrel.models.relation_heads.counts import LearnedCounts
 from mmrel.models.relation_heads.cue import Cues
 from mmrel.models.relation_heads.inference_units import ExactCRF, ReleaseUnits
+from mmrel.models.relation_heads.relabelling import with_likeliest_classes
+from mmrel.models.relation_heads.targets import PairTargets, true_labels_of_boxes
 from mmrel.structures import Detections, Pairs
 
 _MIN_PROBABILITY = 1e-6  # Keeps the logarithm of a one-hot distribution finite.
@@ -41,6 +43,7 @@ class DRNetHead(BaseRelationHead):
         unary: the ends' unary term. "appearance" is the paper's W_a x, "prior" the logarithm of the detector's
             distribution, and "both" their sum. There x has length 1 and W_a starts at zero, so that training starts
             from the detector and stays near it. Boxes without features always get "prior".
+        box_classifier: `BoxClassifier`, whose opinion joins the detector's where classes are not given.
         unknown_share: of the boxes in training, so many have all classes equally likely. The head then copes with
             classes that it has never seen.
         base: `BaseRelationHead`'s arguments.
@@ -60,6 +63,7 @@ class DRNetHead(BaseRelationHead):
         unknown_share: float = 0.0,
         pixels: dict | None = None,
         count_rounds: int = 0,
+        box_classifier: dict | None = None,
         **base: Any,
     ) -> None:
         super().__init__(**base)
@@ -90,6 +94,7 @@ class DRNetHead(BaseRelationHead):
             raise MMRelError(
                 'DRNetHead: pixels and count_rounds learn from unrelated pairs too. Set activation="sigmoid".'
             )
+        self.box_classifier = box_classifier and MODELS.build(dict(box_classifier, num_classes=self.num_classes))
         self.unknown_share = unknown_share
         self.unary = unary if self.feat_channels else "prior"
         refines_ends = self.units is not None and not isinstance(self.units, ReleaseUnits)
@@ -102,6 +107,18 @@ class DRNetHead(BaseRelationHead):
 
     def init_weights(self) -> None:
         self.cues.init_weights()
+
+    def loss(self, pairs: Pairs, targets: PairTargets) -> dict[str, Tensor]:
+        losses = super().loss(pairs, targets)
+        if self.box_classifier:
+            losses["loss_class"] = self.box_classifier.loss(pairs, true_labels_of_boxes(pairs, targets))
+        return losses
+
+    def score(self, pairs: Pairs, labels_known: bool, num_asked: int | None = None) -> ScoredPairs:
+        if self.box_classifier and self.relabel and not labels_known:
+            revised = self.box_classifier.revise(pairs)
+            pairs = replace(pairs, detections=with_likeliest_classes(revised, revised.probs))
+        return super().score(pairs, labels_known, num_asked)
 
     def prepare(self, pairs: Pairs) -> Pairs:
         """Does the cues' shared work. Where each pair's x_r depends on the others', it sets `feats`.

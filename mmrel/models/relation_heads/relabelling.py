@@ -15,22 +15,25 @@ _LEAST_WEIGHT = 1e-6  # A box whose pairs are all ruled out still has their plai
 def relabelled(pairs: Pairs, subject_probs: Tensor, object_probs: Tensor, weights: Tensor) -> Detections:
     """Each paired box with the class that is likeliest in the mean over its pairs, and a score to match.
 
-    A box keeps its class if the new one would make it a duplicate, which no NMS would remove any more.
-
     Args:
         subject_probs, object_probs: [P, C + 1], what each pair says of its ends.
         weights: [P], how much each pair counts.
     """
-    found = pairs.detections
     ends = torch.cat([pairs.subjects, pairs.objects])  # [2P]
     weights = weights.clamp(min=_LEAST_WEIGHT).repeat(2)
     votes = torch.cat([subject_probs, object_probs]) * weights[:, None]
     totals = pairs.sum_by_box(ends, votes)  # [M, C + 1]
-    is_paired = totals.sum(1) > 0
     refined = totals / totals.sum(1, keepdim=True).clamp(min=_LEAST_WEIGHT**2)
+    return with_likeliest_classes(pairs.detections, refined)
 
-    probabilities, labels = refined[:, :-1].max(1)
-    changes = is_paired & (labels != found.labels)
+
+def with_likeliest_classes(found: Detections, probs: Tensor) -> Detections:
+    """By `probs` [M, C + 1], where a row of zeros changes nothing.
+
+    A box keeps its class if the new one would make it a duplicate, which no NMS would remove any more.
+    """
+    probabilities, labels = probs[:, :-1].max(1)
+    changes = (probabilities > 0) & (labels != found.labels)
     changes = changes & ~_would_be_duplicate(found, torch.where(changes, labels, found.labels))
     return replace(
         found,

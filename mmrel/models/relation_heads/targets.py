@@ -94,6 +94,14 @@ def _annotated_predicates(subjects: Tensor, objects: Tensor, samples: SampleList
     return counts[places] * is_annotated[:, None]
 
 
+def true_labels_of_boxes(pairs: Pairs, targets: PairTargets) -> Tensor:
+    """[M], each detection's true class. One that is in no pair keeps its own."""
+    labels = pairs.detections.labels.clone()
+    labels[pairs.subjects] = targets.subjects
+    labels[pairs.objects] = targets.objects
+    return labels
+
+
 def sample_pairs(pairs: Pairs, targets: PairTargets, limit: int) -> tuple[Pairs, PairTargets]:
     """For each image, at most `limit` related and `limit` unrelated pairs, at random.
 

@@ -10,7 +10,7 @@ from mmrel.models.precision import widened
 from mmrel.models.relation_heads.base import PairLogits, ScoredPairs
 from mmrel.models.relation_heads.cue import Cues
 from mmrel.models.relation_heads.frequency_head import CountingHead
-from mmrel.models.relation_heads.targets import PairTargets
+from mmrel.models.relation_heads.targets import PairTargets, true_labels_of_boxes
 from mmrel.structures import Pairs
 
 _PLACE_CHANNELS = 128
@@ -88,10 +88,7 @@ class TwoContextHead(CountingHead):
         self.cues.init_weights()
 
     def loss(self, pairs: Pairs, targets: PairTargets) -> dict[str, Tensor]:
-        true_labels = pairs.detections.labels.clone()
-        true_labels[pairs.subjects] = targets.subjects
-        true_labels[pairs.objects] = targets.objects
-        return super().loss(replace(pairs, shared=true_labels), targets)
+        return super().loss(replace(pairs, shared=true_labels_of_boxes(pairs, targets)), targets)
 
     def score(self, pairs: Pairs, labels_known: bool, num_asked: int | None = None) -> ScoredPairs:
         known_labels = pairs.detections.labels if labels_known or not self.feat_channels else None

@@ -107,12 +107,11 @@ class PixelCue(Cue):
 
     def share(self, pairs: Pairs) -> _Readings:
         """Each image is read alone, so no padding and no other image changes its result."""
-        if pairs.pictures is None:
-            raise MMRelError("PixelCue reads the image itself. The pipeline needs KeepPicture before any Resize.")
+        pictures = pairs.needed_pictures()
         found = pairs.detections
-        slots = found.slots(len(pairs.pictures))
+        slots = found.slots(len(pictures))
         rows, values = [], []
-        for image, picture in enumerate(pairs.pictures):
+        for image, picture in enumerate(pictures):
             own_boxes = found[found.images == image]
             own_rows = (pairs.images == image).nonzero()[:, 0]
             ends = torch.stack([slots[pairs.subjects[own_rows]], slots[pairs.objects[own_rows]]], dim=1)

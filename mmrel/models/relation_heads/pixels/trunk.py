@@ -46,13 +46,13 @@ class Trunk(nn.Module):
     def __init__(self, num_classes: int, channels: int) -> None:
         super().__init__()
         self.stem = nn.Sequential(
-            _block(4 * _NUM_DIRECTIONS, _STEM_CHANNELS, kernel_size=3, padding=1),
-            _block(_STEM_CHANNELS, channels, kernel_size=4, stride=2, padding=1),
+            conv_block(4 * _NUM_DIRECTIONS, _STEM_CHANNELS, kernel_size=3, padding=1),
+            conv_block(_STEM_CHANNELS, channels, kernel_size=4, stride=2, padding=1),
         )
         self.paints = nn.Linear(num_classes + 1, 2 * _PAINTS)
         self.from_cells = nn.Linear(2 * _PAINTS + 3, channels)
         self.blocks = nn.ModuleList(
-            _block(channels, channels, kernel_size=3, padding=dilation, dilation=dilation) for dilation in (1, 2, 1)
+            conv_block(channels, channels, kernel_size=3, padding=dilation, dilation=dilation) for dilation in (1, 2, 1)
         )
 
     def forward(self, view: View, edges: Tensor, classes: Tensor) -> Tensor:
@@ -71,6 +71,6 @@ class Trunk(nn.Module):
         return x
 
 
-def _block(in_channels: int, out_channels: int, **conv: int) -> nn.Sequential:
+def conv_block(in_channels: int, out_channels: int, **conv: int) -> nn.Sequential:
     layer = nn.Conv2d(in_channels, out_channels, bias=False, **conv)  # type: ignore[arg-type]
     return nn.Sequential(layer, nn.GroupNorm(out_channels // 4, out_channels), nn.ReLU(inplace=True))
