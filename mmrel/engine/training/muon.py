@@ -77,5 +77,6 @@ def _direction(gradient: Tensor, state: dict, momentum: float) -> Tensor:
 def _inverse_root(gram: Tensor) -> Tensor:
     """Of a symmetric matrix, up to a factor. On the CPU, which is the fastest at this size and never lacks `eigh`."""
     scaled = (gram / gram.diagonal().mean()).nan_to_num(0, 0, 0).cpu()  # No gradient at all gives 0 / 0.
-    values, vectors = torch.linalg.eigh(scaled + _RIDGE * torch.eye(len(gram)))
-    return ((vectors * values.clamp(min=_RIDGE).rsqrt()) @ vectors.T).to(gram.device)
+    ridged = scaled.double() + _RIDGE * torch.eye(len(gram))  # In float32, many dead units can make `eigh` give NaN.
+    values, vectors = (part.to(gram.dtype) for part in torch.linalg.eigh(ridged))
+    return ((vectors * values.rsqrt()) @ vectors.T).to(gram.device)
