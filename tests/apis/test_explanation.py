@@ -13,6 +13,7 @@ from tests.helpers import TINY
 @pytest.mark.parametrize("rescorer", ["NeighbourRescorer", "RankRescorer"])
 def test_the_explanation_is_of_the_models_own_detections(scenes, tmp_path, rescorer):
     options = TINY | {"keep_if_worse": True, "model.post_processor.rescorer.type": rescorer}
+    options["model.roi_head.neck.geometry"] = "OverlapGeometry"  # Where its heads look is known from the start.
     final, image = (
         train("relation-rcnn_r18_small", scenes, tmp_path, options=options),
         scenes / "images" / "val_0000.png",

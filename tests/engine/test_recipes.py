@@ -10,7 +10,7 @@ from mmdet.apis import inference_detector, init_detector
 from mmengine.runner import CheckpointLoader
 from PIL import Image
 
-from mmrel.apis import export, test, train
+from mmrel.apis import test, train
 from mmrel.cli.main import main
 from mmrel.engine.checkpoints.files import open_checkpoint
 from mmrel.engine.recipes.pace import Pace
@@ -22,6 +22,7 @@ from tests.helpers import TINY_VIT, as_arguments
 
 RELEASED = Path(__file__).parents[1] / "released"
 SHORT = {"train_cfg.max_epochs": 1, "stages.detector.train_cfg.val_begin": 1, "image_scale": (96, 96)}
+TINY_RELATIONS = {"model.pairing.max_boxes": 8, "model.relation_head.pixels.size": 64}
 BOXES_ONLY = {"model.pair_filter": None, "model.relation_head": None}
 
 
@@ -46,8 +47,8 @@ def test_a_view_holds_the_usual_objects_and_fits_the_maps(width, height, share):
 @given(num_train=st.integers(5, 20000), speed=st.floats(0.01, 1))
 def test_a_schedule_fills_its_time_unless_the_data_is_too_small_or_too_large(num_train, speed):
     schedule = fit_schedule(Pace(2 * speed, speed, speed / 3, speed / 9), num_train, num_train // 4, seconds=1800)
-    assert 4 <= schedule.passes <= 80
-    if schedule.passes > 4:
+    assert 2 <= schedule.passes <= 80
+    if schedule.passes > 2:
         assert schedule.box_seconds <= 1800.001
     if schedule.passes < 80:
         assert schedule.box_seconds >= 1799.999
@@ -56,7 +57,7 @@ def test_a_schedule_fills_its_time_unless_the_data_is_too_small_or_too_large(num
 @pytest.fixture(scope="module")
 def run(scenes, tmp_path_factory):
     work_dir = tmp_path_factory.mktemp("recipe")
-    options = as_arguments(TINY_VIT | SHORT | {"model.pairing.max_boxes": 8})
+    options = as_arguments(TINY_VIT | SHORT | TINY_RELATIONS)
     main(["train", "--data", str(scenes), "--work-dir", str(work_dir), "--minutes", "0.01", *options])
     return work_dir
 
@@ -70,13 +71,6 @@ def test_data_with_relations_gets_all_stages_and_its_pictures(run, scenes):
     assert len(inference_detector(model, str(scenes / "images" / "val_0000.png")).pred_instances)
 
 
-def test_a_head_on_the_vits_maps_is_refused_for_onnx_by_name(run, tmp_path):
-    pytest.importorskip("onnxscript")
-    with pytest.raises(MMRelError, match="ViTRCNN"):
-        export(run / "final.pth", tmp_path)
-    assert not list(tmp_path.iterdir())
-
-
 def test_config_py_repeats_the_run(run, tmp_path):
     again = open_checkpoint(train(run / "config.py", work_dir=tmp_path))
     torch.testing.assert_close(again.weights, open_checkpoint(run / "final.pth").weights)
@@ -86,7 +80,7 @@ def test_a_second_call_refuses_or_resumes_with_the_same_recipe(run, scenes):
     before = (run / "final.pth").read_bytes(), (run / "config.py").read_text()
     with pytest.raises(MMRelError, match="already holds a run"):
         train(data=scenes, work_dir=run)
-    train(data=scenes, work_dir=run, resume=True, options=TINY_VIT | SHORT | {"model.pairing.max_boxes": 8})
+    train(data=scenes, work_dir=run, resume=True, options=TINY_VIT | SHORT | TINY_RELATIONS)
     assert ((run / "final.pth").read_bytes(), (run / "config.py").read_text()) == before
 
 

@@ -12,17 +12,18 @@ from mmrel.engine.checkpoints.files import open_checkpoint
 from mmrel.engine.configs import load_config, with_options
 from mmrel.engine.recipes.from_detector import fine_tuning_recipe
 from mmrel.engine.recipes.pace import measure_pace
-from mmrel.engine.recipes.schedule import RELATION_EPOCHS, Schedule, fit_schedule
+from mmrel.engine.recipes.schedule import Schedule, fit_schedule
 from mmrel.engine.recipes.sizes import Sizes
 from mmrel.engine.runner import device_of
 from mmrel.engine.training.data_checks import check_data
 from mmrel.errors import MMRelError
 from mmrel.formats.folder import DataFolder, open_folder
 from mmrel.models.precision import low_precision
+from mmrel.models.vit_rcnn import FrozenDINOv2
 
 _LEAST_IMAGES = 5  # Without a validation split, every fifth is held out.
 _GPU_BATCH_SIZE, _GPU_WORKERS = 8, 8
-_PATCH_SIZE, _MOST_PATCHES = 14, 32  # The ViT costs more than the square of their number.
+_MOST_PATCHES = 32  # The ViT costs more than the square of their number.
 _TOKEN_GB = 2.4e-3  # What an image's tokens take on disk, at most.
 
 
@@ -88,7 +89,7 @@ def _for_sizes(cfg: Config, sizes: Sizes, device: torch.device) -> dict:
     if cfg.model.base == "ViTRCNN":
         return {
             "image_scale": scale,
-            "model.num_patches": min(sizes.longer_side // _PATCH_SIZE, _MOST_PATCHES),
+            "model.num_patches": min(sizes.longer_side // FrozenDINOv2.patch_size, _MOST_PATCHES),
             "model.views.size": sizes.view,
             "model.rpn_head.anchor_generator.scales": [sizes.anchor_scale],
         }
@@ -118,13 +119,11 @@ def _for_device(cfg: Config, device: torch.device) -> dict:
 
 
 def _relation_stages() -> dict:
-    """Those of drnet_r18_small, shortened."""
-    drnet = load_config("drnet_r18_small")
-    options = {}
-    for stage, epochs in RELATION_EPOCHS.items():
-        options[f"model.{stage}"] = drnet.model[stage]
-        options[f"stages.{stage}"] = drnet.stages[stage] | dict(train_cfg=dict(max_epochs=epochs))
-    return options
+    """Those of drnet_pixels. They learn from the annotated boxes, so the detector does not run while they train."""
+    drnet = load_config("drnet_pixels")
+    options = {f"model.{key}": value for key, value in drnet.model.items() if key != "base"}
+    options |= {f"stages.{stage}": settings for stage, settings in drnet.stages.items()}
+    return options | dict(choose_threshold=drnet.choose_threshold)
 
 
 def _description(cfg: Config, summary: str, start: str, device: torch.device, schedule: Schedule) -> list[str]:

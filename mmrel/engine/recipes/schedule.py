@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 from mmrel.engine.recipes.pace import Pace
 
-_PASSES = (4, 80)  # Over the training images. Fewer leave a model raw, and `FixedEpochSampler` repeats no more.
+_PASSES = (2, 80)  # Over the training images. Fewer leave a model raw, and `FixedEpochSampler` repeats no more.
 _EPOCHS, _VALIDATIONS = 20, 3  # As in configs/_base_/timed_stage.py.
 _NMS_IMAGES, _NMS_PASSES = 4000, 40  # The most that learned NMS draws in its 1,000 steps.
 # What an image costs, as a multiple of what it costs learned NMS's training.
-_NMS_COMPARISON, _RELATION_TRAINING = 3, 20
-RELATION_EPOCHS = dict(pair_filter=4, relation_head=10)
+_NMS_COMPARISON, _RELATION_TRAINING = 3, 3
+_RELATION_IMAGES, _RELATION_PASSES = 2400, 24  # The most that the head of drnet_pixels draws.
+_THRESHOLD_IMAGES = 100
 
 
 @dataclass
@@ -35,10 +36,12 @@ def fit_schedule(pace: Pace, num_train: int, num_val: int, seconds: float, proce
     fixed_seconds /= processes
     pass_seconds = pace.training * num_train / processes
     passes = min(max((seconds - fixed_seconds) / pass_seconds, _PASSES[0]), _PASSES[1])
-    relation_images = RELATION_EPOCHS["relation_head"] * num_train
+    relation_images = min(_RELATION_IMAGES, _RELATION_PASSES * num_train)
+    relation_seconds = _RELATION_TRAINING * pace.learning_nms * relation_images
+    relation_seconds += (pace.first_sight + pace.predicting) * (min(num_train, _THRESHOLD_IMAGES) + num_val)
     return Schedule(
         epoch_length=max(int(passes * num_train / _EPOCHS), 1),
         passes=passes,
         box_seconds=fixed_seconds + passes * pass_seconds,
-        relation_seconds=_RELATION_TRAINING * pace.learning_nms * relation_images / processes,
+        relation_seconds=relation_seconds / processes,
     )
