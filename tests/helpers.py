@@ -2,6 +2,7 @@
 
 import re
 import socket
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from mmengine.structures import InstanceData
 
 from mmrel.engine.configs import as_relation_detector, load_config, nested_dicts, with_label_counts
 from mmrel.structures import Detections, Pairs, relation_data
-from mmrel.structures.pairs import all_pairs
+from mmrel.structures.pairs import Picture, all_pairs
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -82,6 +83,10 @@ def pairs_of(boxes, labels=None, images=None, dtype=torch.float32):
     sizes = torch.full((2, 2), 100.0, dtype=dtype)
     pixels, feature_map = torch.randn(2, 3, 100, 100, dtype=dtype), torch.randn(2, 6, 13, 13, dtype=dtype)
     return Pairs(found, *all_pairs(images), sizes, pixels, feature_map, 8)
+
+
+def with_pictures(pairs, images):
+    return replace(pairs, pictures=[Picture(image, torch.tensor([100.0, 100])) for image in images])
 
 
 def tiny_model(config, **options):

@@ -16,6 +16,7 @@ model = dict(
         dropout=0.1,
         count_rounds=2,
         relabel=True,
+        end_power=0.5,
         unknown_share=0.02,
         train_pairs=1024,
         chunk_size=4096,

@@ -36,6 +36,12 @@ def test_the_threshold_is_chosen_on_training_images_and_used_everywhere(final, s
     in_training = json.loads(final.with_name("metrics.json").read_text())
     assert test(final)["F1"] == in_training["F1"] == at_threshold["F1"] > 0
 
+    image, boxes = scenes / "images" / "val_0000.png", scenes / "val.json"
+    everything = relation_scores(SceneGraphs(final, boxes=boxes, score_thr=0), image)
+    np.testing.assert_array_equal(
+        relation_scores(SceneGraphs(final, boxes=boxes), image), everything[everything >= threshold]
+    )
+
 
 def test_given_boxes_get_other_scores_on_other_pixels(final, scenes, tmp_path):
     image = scenes / "images" / "val_0000.png"

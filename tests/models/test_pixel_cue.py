@@ -11,12 +11,7 @@ from mmrel.models.relation_heads import PixelCue
 from mmrel.models.relation_heads.pixels.grid import NUM_TURNS, View
 from mmrel.models.relation_heads.pixels.paths import AXIS_CHANNELS, Axis, path_weights
 from mmrel.models.relation_heads.pixels.segment import nearest_points
-from mmrel.structures.pairs import Picture
-from tests.helpers import pairs_of, random_boxes
-
-
-def with_pictures(pairs, images):
-    return replace(pairs, pictures=[Picture(image, torch.tensor([100.0, 100])) for image in images])
+from tests.helpers import pairs_of, random_boxes, with_pictures
 
 
 def read(cue, pairs):

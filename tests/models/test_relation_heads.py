@@ -132,14 +132,15 @@ def test_the_papers_spatial_module_has_its_published_layers():
     assert sum(p.numel() for p in DualMasks().parameters()) == expected
 
 
-def test_a_triplets_score_is_the_product_of_its_three_probabilities():
-    head = formulas.randomised(DRNetHead(layout=dict(type="BoxLayout"), **SIZES))
+@pytest.mark.parametrize("options, power", [({}, 1), (dict(end_power=0.5), 0.5)])
+def test_a_triplets_score_is_the_product_of_its_three_probabilities(options, power):
+    head = formulas.randomised(DRNetHead(layout=dict(type="BoxLayout"), **options, **SIZES))
     pairs = pairs_of(random_boxes(2), dtype=torch.float64)[:1]
     logits, labels = head(head.prepare(pairs)), pairs.detections.labels
     ends = logits.subjects.softmax(1)[0, labels[0]] * logits.objects.softmax(1)[0, labels[1]]
     triplets = triplets_of(head, pairs, labels_known=False)
     torch.testing.assert_close(
-        triplets.scores, ends * logits.related.sigmoid() * logits.predicates.sigmoid()[0, triplets.labels]
+        triplets.scores, ends**power * logits.related.sigmoid() * logits.predicates.sigmoid()[0, triplets.labels]
     )
     assert triplets.scores.tolist() == sorted(triplets.scores.tolist(), reverse=True)
 

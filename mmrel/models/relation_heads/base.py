@@ -73,6 +73,8 @@ class BaseRelationHead(BaseModule):
         for_unknown: the predicates open to a box of a class that the head does not know. The rest pass on their share.
         triplet_thr: from which score a triplet is shown and counts for F1, unless there is a `score_thr`. The head
             returns the others too. `choose_threshold` sets it in training.
+        end_power: each end's probability enters a triplet's score to this power. Below 1, one threshold also serves
+            detectors whose scores run low.
 
     Attributes:
         learns_unrelated: a head with "softmax" that gives `related` sets this, and then learns from all pairs.
@@ -97,6 +99,7 @@ class BaseRelationHead(BaseModule):
         distinct: int = 0,
         for_unknown: Sequence[int] | None = None,
         triplet_thr: float | None = None,
+        end_power: float = 1.0,
     ) -> None:
         super().__init__()
         if activation not in ("sigmoid", "softmax"):
@@ -116,6 +119,7 @@ class BaseRelationHead(BaseModule):
         self.distinct = distinct
         self.for_unknown = for_unknown
         self.triplet_thr = triplet_thr
+        self.end_power = end_power
         self.predicate_counts: Tensor
         self.register_buffer("predicate_counts", torch.ones(num_predicates))
 
@@ -179,7 +183,7 @@ class BaseRelationHead(BaseModule):
                 confidence = before.scores[rows, None]
             else:  # The refined probability replaces the detector's. What Soft-NMS or learned NMS took off stays off.
                 confidence = before.share_after_nms()[rows, None] * end_probs.gather(1, after.labels[rows, None])
-            scores = scores * confidence
+            scores = scores * confidence**self.end_power
         return ScoredPairs(replace(pairs, detections=after), scores)
 
     def select(self, scored: ScoredPairs, all_triplets: bool = False) -> InstanceData:
