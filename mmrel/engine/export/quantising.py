@@ -22,8 +22,9 @@ _BETWEEN_CONVOLUTIONS = ("Relu", "Add", "MaxPool")
 
 def quantise(source: Path, target: Path, images: Iterable[np.ndarray]) -> None:
     """Convolutions get fixed ranges, from the RGB `images`. Linear layers find theirs anew for each image."""
+    model = onnx.load(source)
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
     with _without_advice():
-        model = onnx.load(source)
         if convolutions := _convolution_nodes(model.graph):
             quantization.quantize_static(
                 model,
@@ -40,8 +41,9 @@ def quantise(source: Path, target: Path, images: Iterable[np.ndarray]) -> None:
             quantization.quantize_dynamic(
                 model, target, nodes_to_quantize=linear_layers, op_types_to_quantize=["MatMul"], **_WEIGHTS
             )
-        else:
-            onnx.save(model, target)
+            model = onnx.load(target)
+    onnx.helper.set_model_props(model, metadata)  # The quantiser adds notes of its own, which are not JSON.
+    onnx.save(model, target)
 
 
 class _Images(quantization.CalibrationDataReader):

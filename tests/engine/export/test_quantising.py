@@ -31,11 +31,12 @@ class SmallDetector(Graph):
 def test_only_the_large_layers_get_8_bits_and_the_result_stays_close(tmp_path):
     *calibration, image = np.random.default_rng(0).integers(0, 256, (5, 24, 40, 3), np.uint8)
     files = tmp_path / "float.onnx", tmp_path / "int8.onnx"
-    write_onnx(SmallDetector(), {}, files[0])
+    write_onnx(SmallDetector(), dict(classes=["a"]), files[0])
     quantise(*files, calibration)
 
     expected, found = (onnxruntime.InferenceSession(file).run(None, dict(image=image))[0] for file in files)
     assert 0 < np.abs(found - expected).max() < 0.05 * np.abs(expected).max()
+    assert onnxruntime.InferenceSession(files[1]).get_modelmeta().custom_metadata_map == dict(classes='["a"]')
     matrices = [onnx.numpy_helper.to_array(weight) for weight in onnx.load(files[1]).graph.initializer]
     sizes = {kind: sorted(m.size for m in matrices if m.ndim > 1 and m.dtype == kind) for kind in ("int8", "float32")}
     assert sizes == dict(int8=[32 * 3 * 9, 256 * 32 * 9, 256 * 512], float32=[256, 512 * 4])
