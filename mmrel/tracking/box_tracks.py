@@ -1,21 +1,16 @@
-"""Follows boxes from frame to frame, with one BoT-SORT tracker (Aharon et al. 2022) for each class."""
+"""Follows boxes from frame to frame, with a tracker for each class."""
 
 import itertools
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from supervision import Detections
-from trackers import CMC, BoTSORTTracker, IoU
+from trackers import IoU
 
 from mmrel.formats.annotations import Scene
+from mmrel.tracking.appearance import colours_in
+from mmrel.tracking.class_tracker import NO_TRACK, ClassTracker
 
-NO_TRACK = -1
-
-_RATE = 25  # Frames a second. BoT-SORT states its noise for one frame.
-_MEMORY = 1.0  # Seconds for which a lost track can be found again.
 _LONGEST_STEP = 0.25  # Seconds. A longer step counts as this, or a slow camera would lose every track on each frame.
-_SURE, _UNSURE = 1.0, 0.3  # Either side of BoT-SORT's own threshold, since detectors' scores differ in what they mean.
 _SAME_OBJECT = 0.7  # IoU.
 _CLASS_PATIENCE = 0.25  # Seconds for which a track keeps an object that is being taken for another class.
 
@@ -42,14 +37,17 @@ class BoxTracks:
 
     def __init__(self) -> None:
         self.tracks: dict[int, Track] = {}
-        self._trackers: dict[int, BoTSORTTracker] = {}
+        self._trackers: dict[int, ClassTracker] = {}
         self._new_ids = itertools.count()
         self._clock = 0.0
 
-    def update(self, scene: Scene, is_sure: np.ndarray, motion: np.ndarray, elapsed: float) -> np.ndarray:
+    def update(
+        self, scene: Scene, bgr: np.ndarray, is_sure: np.ndarray, motion: np.ndarray, elapsed: float
+    ) -> np.ndarray:
         """The track of each of the N boxes of `scene`, or `NO_TRACK`.
 
         Args:
+            bgr: [H, W, 3], the frame.
             is_sure: [N]. Such a box always gets a track. Any other can only continue one.
             motion: [2, 3], the camera's since the frame before, which was `elapsed` seconds ago.
         """
@@ -58,10 +56,13 @@ class BoxTracks:
         for track in self.tracks.values():
             track.mistaken_for += elapsed
         steady_labels = self._steady_labels(boxes, labels, is_sure)
+        colours = colours_in(bgr, boxes)
         ids = np.full(len(boxes), NO_TRACK)
         for label in sorted({*self._trackers, *steady_labels[is_sure].tolist()}):
+            if label not in self._trackers:
+                self._trackers[label] = ClassTracker(self._new_ids)
             rows = np.flatnonzero(steady_labels == label)
-            ids[rows] = self._follow_class(label, boxes[rows], is_sure[rows], motion)
+            ids[rows] = self._trackers[label].update(boxes[rows], colours[rows], is_sure[rows], motion, self._clock)
 
         for row in np.flatnonzero(ids != NO_TRACK):
             track = self.tracks.setdefault(int(ids[row]), Track(int(steady_labels[row]), boxes[row], 0.0))
@@ -86,35 +87,12 @@ class BoxTracks:
                 steady[own_overlaps.argmax()] = track.label
         return steady
 
-    def _follow_class(self, label: int, boxes: np.ndarray, is_sure: np.ndarray, motion: np.ndarray) -> np.ndarray:
-        if label not in self._trackers:
-            self._trackers[label] = BoTSORTTracker(
-                lost_track_buffer=round(30 * _MEMORY),  # It counts in thirtieths of a second.
-                frame_rate=_RATE,
-                enable_cmc=False,  # The camera's motion is found once for all classes.
-                instant_first_frame_activation=False,
-            )
-        tracker = self._trackers[label]
-        CMC.apply_batch(motion, tracker.tracks)
-        given = Detections(boxes, confidence=np.where(is_sure, _SURE, _UNSURE), data=dict(row=np.arange(len(boxes))))
-        matched = tracker.update(given, timestamp=self._clock)
-        ids = np.full(len(boxes), NO_TRACK)
-        if len(matched):
-            ids[np.asarray(matched.data["row"])] = matched.tracker_id
-
-        # BoT-SORT would number a new track only at its second box, and each class from 0.
-        for tracklet in tracker.tracks:
-            if tracklet.tracker_id == NO_TRACK:
-                free_rows = np.flatnonzero(is_sure & (ids == NO_TRACK))
-                distances = np.abs(boxes[free_rows] - tracklet.get_state_bbox()).sum(1)
-                ids[free_rows[distances.argmin()]] = tracklet.tracker_id = next(self._new_ids)
-        if not tracker.tracks:
-            del self._trackers[label]
-        return ids
-
     def _move_on_unseen(self, seen: set[int]) -> None:
-        """Tracks without a box go where BoT-SORT expects them, until it gives them up."""
-        alive: dict[int, Any] = {one.tracker_id: one for tracker in self._trackers.values() for one in tracker.tracks}
-        self.tracks = {track_id: track for track_id, track in self.tracks.items() if track_id in alive}
+        """Tracks without a box go where their tracker expects them, until it gives them up."""
+        expected = {}
+        for tracker in self._trackers.values():
+            expected.update(tracker.expected_boxes())
+        self.tracks = {track_id: track for track_id, track in self.tracks.items() if track_id in expected}
         for track_id in self.tracks.keys() - seen:
-            self.tracks[track_id].box = alive[track_id].get_state_bbox()
+            self.tracks[track_id].box = expected[track_id]
+        self._trackers = {track.label: self._trackers[track.label] for track in self.tracks.values()}

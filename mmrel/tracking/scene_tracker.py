@@ -9,8 +9,9 @@ import numpy as np
 
 from mmrel.formats.annotations import Scene
 from mmrel.formats.scene_filter import SceneFilter
-from mmrel.tracking.box_tracks import NO_TRACK, BoxTracks
+from mmrel.tracking.box_tracks import BoxTracks
 from mmrel.tracking.camera_motion import CameraMotion
+from mmrel.tracking.class_tracker import NO_TRACK
 from mmrel.tracking.debouncing import Debouncer
 
 _DELAY = 0.45  # Seconds, so that a real change shows within half a second.
@@ -59,7 +60,7 @@ class SceneTracker:
             self._start_shot()
             motion, elapsed = np.eye(2, 3), math.inf
 
-        tracked = self._with_tracks(self._kept.of_wanted_labels(found), motion, elapsed)
+        tracked = self._with_tracks(self._kept.of_wanted_labels(found), bgr, motion, elapsed)
         scores = _scores_of_links(tracked)
         advantages = np.array([_ADVANTAGE if link in self._links.on else 1 for link in _links_of(tracked)])
         wanted = self._kept(replace(tracked, relation_scores=tracked.relation_scores * advantages))
@@ -68,14 +69,14 @@ class SceneTracker:
         self._smooth_scores(scores, elapsed)
         return self._shown(tracked)
 
-    def _with_tracks(self, scene: Scene, motion: np.ndarray, elapsed: float) -> Scene:
+    def _with_tracks(self, scene: Scene, bgr: np.ndarray, motion: np.ndarray, elapsed: float) -> Scene:
         """The boxes that start or continue a track, and their triplets."""
         rows = np.arange(len(scene.boxes))
         kept_rows = _ids_of(self._kept(replace(scene, track_ids=rows)))  # The ids follow their boxes.
         is_sure = np.isin(rows, kept_rows)
         is_usable = _has_area(scene.boxes) & (is_sure | (scene.scores >= _WEAK_SHARE * self._kept.box_thr))
         scene = scene.keep_boxes(is_usable)
-        ids = self._tracks.update(scene, is_sure[is_usable], motion, elapsed)
+        ids = self._tracks.update(scene, bgr, is_sure[is_usable], motion, elapsed)
         return replace(scene, track_ids=ids).keep_boxes(ids != NO_TRACK)
 
     def _smooth_scores(self, scores: dict[_Link, float], elapsed: float) -> None:

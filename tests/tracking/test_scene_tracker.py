@@ -13,7 +13,7 @@ from mmrel.tracking.scene_tracker import SceneTracker
 CLASSES, PREDICATES = ["person", "cup", "bowl"], ["hold", "next to"]
 PERSON, CUP, BOWL = range(3)
 HOLD, NEXT_TO = range(2)
-BLANK = np.zeros((24, 32, 3), np.uint8)
+BLANK = np.zeros((480, 640, 3), np.uint8)
 TWO = [[100, 50, 200, 400], [190, 200, 230, 240]]
 
 
@@ -50,6 +50,18 @@ def test_people_who_pass_each_other_keep_their_numbers_in_any_order_of_rows(seed
         scenes.append(found(boxes + random.normal(0, 2, (len(boxes), 4)), [PERSON] * len(boxes)))
     pairs = {(box[3] > 385, number) for one in tracked(scenes) for box, number in zip(one.boxes, one.track_ids)}
     assert len(pairs) == len({number for _, number in pairs}) == 2
+
+
+def test_two_who_turn_back_where_they_meet_are_told_apart_by_their_colours():
+    scenes, frames = [], []
+    for step in [*range(10), *range(9, -1, -1)]:
+        red, blue = [100 + 20 * step, 100, 200 + 20 * step, 300], [500 - 20 * step, 100, 600 - 20 * step, 300]
+        frames.append(texture(0) // 4)
+        for (x1, y1, x2, y2), colour in ((red, (0, 0, 255)), (blue, (255, 0, 0))):
+            frames[-1][y1:y2, x1 + 25 : x2 - 25] = colour
+        scenes.append(found([red, blue], [PERSON, PERSON]))
+    last = tracked(scenes, frames=frames)[-1]
+    assert dict(zip(last.track_ids, last.boxes[:, 0])) == {1: 100, 2: 500}
 
 
 def test_noise_in_scores_classes_and_detection_leaves_a_triplet_as_it_is():
