@@ -4,7 +4,7 @@ _base_ = "../_base_/small_schedule.py"
 model = dict(
     base="GivenBoxes",
     simulated_detector=dict(),
-    pairing=dict(score_thr=0.2),
+    pairing=dict(score_thr=0.3),  # The boxes that `mmrel predict` shows.
     pair_filter=dict(type="PairFilter", score_thr=0.0005, max_pairs=1024),
     relation_head=dict(
         type="DRNetHead",

@@ -89,11 +89,9 @@ class DRNetHead(BaseRelationHead):
         self.units = _build_units(units, num_labels=self.num_classes + 1, num_predicates=self.w_r.out_features)
         if self.multi_label and isinstance(self.units, ExactCRF | ReleaseUnits):
             raise MMRelError(f'{type(self.units).__name__} gives a pair one predicate, so set activation="softmax".')
-        self.guesses = bool(pixels or count_rounds)
-        if self.guesses and not self.multi_label:
-            raise MMRelError(
-                'DRNetHead: pixels and count_rounds learn from unrelated pairs too. Set activation="sigmoid".'
-            )
+        self.has_guesses = bool(pixels or count_rounds)
+        if self.has_guesses and not self.multi_label:
+            raise MMRelError('DRNetHead: pixels and count_rounds need unrelated pairs. Set activation="sigmoid".')
         self.box_classifier = box_classifier and MODELS.build(dict(box_classifier, num_classes=self.num_classes))
         self.unknown_share = unknown_share
         self.unary = unary if self.feat_channels else "prior"
@@ -147,19 +145,15 @@ class DRNetHead(BaseRelationHead):
 
     def forward(self, pairs: Pairs) -> PairLogits:
         feats = self.compress_cues(pairs) if pairs.feats is None else pairs.feats
-        x_r, guesses_of_counts = feats[:, : self.w_r.in_features], feats[:, self.w_r.in_features :]
-        guesses = torch.cat([guesses_of_counts, *self.cues.guesses(pairs, pairs.shared)], dim=1)
+        x_r = feats[:, : self.w_r.in_features]
+        guesses = None
+        if self.has_guesses:
+            guesses = torch.cat([feats[:, self.w_r.in_features :], *self.cues.guesses(pairs, pairs.shared)], dim=1)
         u_r = widened(self.w_r(x_r))  # [P, R], and with sigmoids one more for "related"
         with without_autocast(u_r.device):  # bfloat16 would round confident classes to 1.
             subjects, predicates, objects = self._infer(pairs, u_r)
         if self.multi_label:
-            return PairLogits(
-                predicates[:, :-1],
-                subjects,
-                objects,
-                related=predicates[:, -1],
-                guesses=guesses if self.guesses else None,
-            )
+            return PairLogits(predicates[:, :-1], subjects, objects, related=predicates[:, -1], guesses=guesses)
         return PairLogits(predicates, subjects, objects)
 
     def _infer(self, pairs: Pairs, u_r: Tensor) -> tuple[Tensor | None, Tensor, Tensor | None]:

@@ -34,7 +34,7 @@ class Objects(NamedTuple):
 class TwoContextHead(CountingHead):
     """An object context settles the classes, and an edge context then prepares each box to be an end.
 
-    A pair has one predicate or none, by one softmax. The logarithm of each predicate's share among the training
+    A pair has one predicate or none. The logarithm of each predicate's share among the training
     triplets of the two classes is added to its logit.
 
     A subclass implements `encode` and `predicate_logits`.

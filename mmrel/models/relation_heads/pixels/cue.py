@@ -56,8 +56,9 @@ class _Maps(NamedTuple):
 
 @MODELS.register_module()
 class PixelCue(Cue):
-    """A small CNN of its own reads the image. A pair gets the paths between its boxes, what lies on the straight way
-    between them, and what they hold.
+    """Reads the image with a small CNN of its own.
+
+    A pair gets the paths between its boxes, what lies on the straight way between them, and what they hold.
 
     It sees the image mirrored and turned at random, so it learns an arrow once for all directions. That makes no label
     wrong, since the head's other cues still see the boxes as they lie. But it cannot tell a left hand from a right one.
