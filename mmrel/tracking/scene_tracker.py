@@ -14,7 +14,7 @@ from mmrel.tracking.camera_motion import CameraMotion
 from mmrel.tracking.class_tracker import NO_TRACK
 from mmrel.tracking.debouncing import Debouncer
 
-_DELAY = 0.45  # Seconds, so that a real change shows within half a second.
+_DELAY = 0.4  # Seconds, so that a real change shows within half a second, also if the model misses it once.
 _NEW_BOX_DELAY = 0.2  # Seconds. Most false boxes are gone by then.
 _WEAK_SHARE = 0.75  # Of the boxes' threshold. Down to here a box still continues its track.
 _ADVANTAGE = 1.5  # A factor on the score of a triplet that is shown, against its threshold and its rivals.
