@@ -16,6 +16,7 @@ WHITE = (255, 255, 255)
 _MAX_LETTERS = 40
 _PADDING = 3  # Strokes, on either side of a label's text.
 _REACH = 12  # Lines of text: how far a label goes to find room.
+_SHORT_SHARE = 0.25  # An object is small to an arrow that would run less of its length inside it.
 
 
 class Label(NamedTuple):
@@ -125,7 +126,7 @@ class Canvas:
     def ends_between(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """An arrow's: from edge to edge if the boxes are apart, else between their centres.
 
-        It runs beside the axis, to pass its reverse.
+        It stops at the edge of a small object, which its head would hide. It runs beside the axis to pass its reverse.
         """
         start, end = (first[:2] + first[2:]) / 2, (second[:2] + second[2:]) / 2
         line = end - start
@@ -133,6 +134,8 @@ class Canvas:
         leave, enter = (((box[2:] - box[:2]) / 2 / np.abs(line).clip(min=1e-6)).min() for box in (first, second))
         if (1 - leave - enter) * length > 12 * self.unit:
             start, end = start + leave * line, end - enter * line
+        elif enter < _SHORT_SHARE:
+            end = end - enter * line
         aside = np.array([-line[1], line[0]]) / length * 4 * self.unit
         return start + aside, end + aside
 

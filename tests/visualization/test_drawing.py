@@ -64,6 +64,12 @@ def test_no_label_covers_a_small_object(count, seed):
     assert len(labels) == 2 * count + 1 and not (shared > 1e-3).all(2).any()
 
 
+def test_an_arrow_stops_at_the_edge_of_a_small_object_inside_its_subject():
+    person, ball = np.array([0.0, 0, 200, 200]), np.array([180.0, 90, 200, 110])
+    start, end = Canvas(Image.new("RGB", (200, 200)), 1).ends_between(person, ball)
+    assert (start[0], end[0]) == pytest.approx((100, 180))
+
+
 def test_boxes_without_a_triplet_can_be_left_out_and_the_others_keep_their_numbers():
     boxes = [[700, 100, 900, 300], [100, 100, 200, 300], [300, 100, 400, 300]]
     scene, black = Scene.of("", (1000, 400), boxes, [0, 0, 1], [(1, 0, 2)]), np.zeros((400, 1000, 3), np.uint8)
