@@ -1,7 +1,7 @@
 # The model that ships with mmrel; see docs/default-model.md. tools/build_default_model.sh makes its data.
 _base_ = "../small/drnet_boxes.py"
 
-_shown_from = 0.35
+_shown_from = 0.4
 _stands_on = ["ski on", "surf on", "skateboard on", "snowboard on", "jump on"]
 _in_hand = ["hold", "carry", "talk on", "hit with", "cut with", "eat with", "drink from", "throw", "catch"]
 
@@ -10,10 +10,10 @@ model = dict(
     pairing=dict(merge_iou=0.6),
     relation_head=dict(
         type="PhotoHead",
-        predicate_names=[],
-        layout_predicates=["on", "in", "at", "above", "under", "next to", "behind", "in front of", "has", "wear"],
+        predicate_names=[],  # `--data` sets them.
+        layout_predicates=["above", "at", "behind", "has", "in", "in front of", "next to", "on", "under", "wear"],
         ranking=dict(
-            one_object=[
+            one_object=[  # Nobody rides two horses, though a horse may carry two.
                 ["ride", "sit on", "lie on", "on", *_stands_on],
                 ["look at"],
                 ["talk on"],
@@ -27,6 +27,7 @@ model = dict(
                 ["throw", "catch", "hit", "kick"],
                 ["next to"],
             ],
+            # Nor do three people hold one phone.
             one_subject=[[*_in_hand, "has", "wear"], _stands_on, ["hit", "kick", "throw", "catch"], ["work on"]],
             alternatives=[
                 ["sit on", "lie on"],
@@ -36,7 +37,7 @@ model = dict(
             ],
             sure_action=_shown_from,
         ),
-        units=None,
+        units=None,  # With certain classes they have no ends to refine.
         dropout=0.2,
         train_pairs=16,
         max_per_img=100,
@@ -45,4 +46,6 @@ model = dict(
 )
 train_dataloader = dict(batch_size=32)
 auto_scale_lr = dict(base_batch_size=32)
-stages = dict(relation_head=dict(train_cfg=dict(max_epochs=9)))
+stages = dict(
+    relation_head=dict(train_cfg=dict(max_epochs=6), optim_wrapper=dict(optimizer=dict(type="MuonAdamW", lr=1.5e-3)))
+)

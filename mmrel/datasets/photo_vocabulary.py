@@ -2,21 +2,21 @@
 
 # Where things are, and what they have on. Each stands for several of VRD's near-synonyms.
 LAYOUT_PREDICATES = {
-    "on": "on, on the top of, stand on, sit on, ride, lying on, sleep on, rest on, park on, drive on, skate on",
-    "in": "in, inside",
-    "at": "at",
     "above": "above, over, cover",
-    "under": "under, below, beneath, stand under, sit under",
+    "at": "at",
+    "behind": "behind, stand behind, sit behind, park behind",
+    "has": "has, with, contain, use",
+    "in": "in, inside",
+    "in front of": "in the front of",
     "next to": (
         "next to, near, beside, by, adjacent to, on the left of, on the right of, stand next to, sit next to, "
         "park next, walk next to, walk beside, sleep next to"
     ),
-    "behind": "behind, stand behind, sit behind, park behind",
-    "in front of": "in the front of",
-    "has": "has, with, contain, use",
+    "on": "on, on the top of, stand on, sit on, ride, lying on, sleep on, rest on, park on, drive on, skate on",
+    "under": "under, below, beneath, stand under, sit under",
     "wear": "wear",
 }
-# V-COCO's actions that VRD has too. VRD's other predicates have some 50 rows or fewer, and are left out.
+# V-COCO's actions that VRD has too. VRD's other predicates have under 60 rows each, and are left out.
 SHARED_ACTIONS = {
     "hold": "hold",
     "carry": "carry",

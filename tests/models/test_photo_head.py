@@ -78,6 +78,13 @@ def test_large_central_actions_come_first_and_scoring_sees_the_plain_scores(head
     assert {key: plain[key] for key in triplets} == pytest.approx(triplets)
 
 
+def test_the_boxes_scores_count_as_their_geometric_mean(head):
+    pairs = pairs_of(detections([LARGE] * 3, scores=[0.9, 0.4, 0.0]))
+    scores = torch.zeros(6, len(PREDICATES))
+    scores[0, PREDICATES.index("ride")] = 0.8 * 0.9 * 0.4  # As the head gives it.
+    assert as_dict(head.select(ScoredPairs(pairs, scores))) == pytest.approx({(0, "ride", 1): 0.8 * 0.6})
+
+
 def test_salience_grows_with_size_up_to_a_limit_and_falls_towards_the_corners():
     boxes = torch.tensor([[0.0, 0, 200, 100], [70, 35, 130, 65], [85, 42.5, 115, 57.5], [0, 0, 30, 15], [9, 9, 9, 9]])
     expected = [1, 1, 0.5, 0.5 * (1 - 0.5 * 0.85**2), 0]
@@ -106,7 +113,8 @@ def test_a_missing_predicate_is_a_negative_only_where_it_would_have_been_annotat
     found = detections([LARGE, [0, 0, 9, 9]] * 2, labels=[0, 1, 0, 1], images=[0, 0, 1, 1])
     logits = torch.zeros(4, len(PREDICATES), requires_grad=True)  # A row for each subject.
     monkeypatch.setattr(head, "forward", lambda pairs: PairLogits(logits[pairs.subjects], related=torch.zeros(4)))
-    head.count(torch.tensor([[0, ride, 1], [0, on, 1]]))
+    rare_action = [0, PREDICATES.index("hold"), 1]
+    head.count(torch.tensor([[0, ride, 1], [0, on, 1]] * 6 + [rare_action]))
     (loss,) = Relater(None, head, {}).head_loss(found, image_batch(2), samples).values()
     loss.backward()
 

@@ -17,7 +17,7 @@ from mmrel.evaluation.protocols import SCORE_THR
 from mmrel.models.sources import GivenCandidates
 
 _DETR_THR = 0.8  # Its softmax is near 1 for what it is sure of. Much of what lies below is duplicates.
-_DETR_DOUBT = 1.5  # Of its boxes that score 0.8 to 0.9, under a third are right.
+_DETR_BOX_POWER = 2.5  # It overrates its boxes: of those that score 0.8 to 0.9, under a third are right.
 
 
 def open_model(
@@ -67,7 +67,7 @@ def behind_detector(
         raise MMRelError(f"{detector}: detects nothing, so it cannot be the --detector.")
     attached = _attach(found, relations, min_score)
     if "ranking" in attached.model.relation_head and scores_by_softmax(str(detector or DEFAULT_DETECTOR)):
-        attached.model.relation_head.ranking.box_doubt = _DETR_DOUBT
+        attached.model.relation_head.ranking.box_power = _DETR_BOX_POWER
     return attached
 
 

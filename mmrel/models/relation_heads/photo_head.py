@@ -17,6 +17,9 @@ from mmrel.models.relation_heads.photo_ranking import PhotoRanking
 from mmrel.models.relation_heads.targets import PairTargets, sample_pairs, weighted_mean
 from mmrel.structures import Pairs
 
+# Of two classes' layout rows. A rarer action is hardly ever what a layout row means: a tie that is worn is not held.
+_USUAL_SHARE = 0.2
+
 
 @MODELS.register_module()
 class PhotoHead(DRNetHead):
@@ -32,10 +35,10 @@ class PhotoHead(DRNetHead):
         drnet: `DRNetHead`'s arguments.
 
     Attributes:
-        combinations: [C + 1, C + 1, R], whether the training data has a subject and an object with a predicate.
+        is_usual: [C + 1, C + 1, R], whether a predicate is usual between two classes in the training data.
     """
 
-    combinations: Tensor
+    is_usual: Tensor
 
     def __init__(
         self, predicate_names: Sequence[str], layout_predicates: Collection[str], ranking: dict, **drnet: Any
@@ -45,12 +48,15 @@ class PhotoHead(DRNetHead):
             raise MMRelError('PhotoHead gives a pair several predicates, so its activation is "sigmoid".')
         self.ranking = PhotoRanking(predicate_names, layout_predicates, **ranking)
         shape = self.num_classes + 1, self.num_classes + 1, self.num_predicates
-        self.register_buffer("combinations", torch.zeros(shape, dtype=torch.bool), persistent=False)
+        self.register_buffer("is_usual", torch.zeros(shape, dtype=torch.bool), persistent=False)
 
     def count(self, triplets: Tensor) -> None:
         super().count(triplets)
         subjects, predicates, objects = triplets.unbind(1)
-        self.combinations[subjects, objects, predicates] = True
+        counts = torch.zeros_like(self.is_usual, dtype=torch.long)
+        counts.index_put_((subjects, objects, predicates), torch.ones_like(subjects), accumulate=True)
+        layout_counts = counts[:, :, self.ranking.is_layout].sum(2, keepdim=True)
+        self.is_usual.copy_(counts > _USUAL_SHARE * layout_counts)
 
     def loss(self, pairs: Pairs, targets: PairTargets) -> dict[str, Tensor]:
         """A predicate that is missing is a negative only if the image's annotators would have named it."""
@@ -71,8 +77,7 @@ class PhotoHead(DRNetHead):
     def _would_be_named(self, targets: PairTargets, in_layout_image: Tensor) -> Tensor:
         """[P, R], whether the annotations would have each predicate if it were true."""
         is_described_loosely = in_layout_image & targets.predicates.any(1)  # [P]
-        is_possible = self.combinations[targets.subjects, targets.objects]  # [P, R]
-        may_hide_action = is_described_loosely[:, None] & is_possible
+        may_hide_action = is_described_loosely[:, None] & self.is_usual[targets.subjects, targets.objects]
         return torch.where(self.ranking.is_layout, in_layout_image[:, None], ~may_hide_action)
 
     def select(self, scored: ScoredPairs, all_triplets: bool = False) -> InstanceData:

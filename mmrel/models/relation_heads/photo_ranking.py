@@ -17,7 +17,7 @@ _LAYOUT_DECAY = 0.9  # For each better layout triplet of the image. The fifth cu
 # VRD annotates a fraction of the true layout, so the head's 0.25 is mostly true. The root lifts that to where an
 # action is shown, and the ceiling keeps even a certain "next to" behind a likely action.
 _LAYOUT_ROOT = 0.4
-_LAYOUT_CEILING = 0.66
+_LAYOUT_CEILING = 0.72
 _LOST = -1.0  # Below every threshold, even 0.
 
 
@@ -31,7 +31,8 @@ class PhotoRanking(nn.Module):
         one_subject: the reverse.
         alternatives: groups of predicates of which a pair has one at most.
         sure_action: two boxes with an action of this score get no layout triplet.
-        box_doubt: the boxes' scores count so many times more, for a detector that overrates them.
+        box_power: of the two boxes' scores in a triplet's. By default they count as their geometric mean, since dense
+            detectors give even a good box only 0.6 or so.
     """
 
     is_layout: Tensor
@@ -47,11 +48,11 @@ class PhotoRanking(nn.Module):
         one_subject: Groups,
         alternatives: Groups,
         sure_action: float,
-        box_doubt: float = 0.0,
+        box_power: float = 0.5,
     ) -> None:
         super().__init__()
         self.sure_action = sure_action
-        self.box_doubt = box_doubt
+        self.box_power = box_power
         masks = dict(
             is_layout=_masks_of([layout_predicates], predicate_names)[0],
             one_object=_masks_of(one_object, predicate_names),
@@ -79,7 +80,7 @@ class PhotoRanking(nn.Module):
         """[P, R]. An action is as prominent as its more prominent end, be the ball ever so small. Layout needs both."""
         found = pairs.detections
         confidence = found.scores[pairs.subjects] * found.scores[pairs.objects]  # [P]
-        scores = scores * confidence[:, None] ** self.box_doubt
+        scores = scores * confidence[:, None].clamp(min=1e-6) ** (self.box_power - 1)  # The head has counted it once.
 
         salience = box_salience(found.boxes, pairs.image_sizes[found.images])  # [M]
         of_subjects = salience[pairs.subjects, None]  # [P, 1]
