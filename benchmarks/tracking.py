@@ -46,8 +46,9 @@ def main() -> None:
     parser.add_argument("videos", nargs="+", type=Path)
     parser.add_argument("--model")
     parser.add_argument("--size", type=int)
+    parser.add_argument("--triplet-thr", type=float)
     args = parser.parse_args()
-    graphs = SceneGraphs(args.model, size=args.size)
+    graphs = SceneGraphs(args.model, size=args.size, triplet_thr=args.triplet_thr)
 
     print("| Video | Changes, frame by frame | Triplets | Changes, tracked | Triplets | IDF1 |")
     print("|---|--:|--:|--:|--:|--:|")
