@@ -9,12 +9,14 @@ from PIL import Image
 
 from mmrel.apis import export
 from mmrel.apis.torch_model import TorchModel
+from mmrel.engine.checkpoints.building import build_model
 from mmrel.engine.checkpoints.files import open_checkpoint, save_model
+from mmrel.engine.checkpoints.trained_model import without_parts
 from mmrel.engine.configs import load_config, pipeline_for, with_label_counts
 from mmrel.errors import MMRelError
 from mmrel.models import RelationDetector
 from mmrel.runtime import OnnxModel
-from tests.helpers import ROOT, TINY_VIT, with_parts
+from tests.helpers import ROOT, TINY_VIT, random_boxes, with_parts
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -103,6 +105,28 @@ def test_the_recipes_model_matches_torch_at_another_size(relations, tmp_path):
     checkpoint = tiny_recipe(relations, tmp_path / "final.pth")
     (file,) = export(checkpoint, tmp_path / "model.onnx", size=160)
     assert all(len(scene.relations) for scene in assert_matches_torch(checkpoint, file, 160, size=160))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("relations", ["drnet_pixels", "drnet_r18_small"])
+def test_the_recipes_relation_head_alone_matches_torch(relations, tmp_path):
+    from mmrel.engine.export.part_graphs import RelationGraph
+
+    checkpoint = tiny_recipe(relations, tmp_path / "final.pth", post_processor=None)
+    stored = torch.load(checkpoint, weights_only=True)
+    torch.save(stored | dict(state_dict=without_parts(stored["state_dict"], "post_processor")), checkpoint)
+    session = onnxruntime.InferenceSession(export(checkpoint, tmp_path / "head.onnx")[0])
+
+    graph = RelationGraph(build_model(open_checkpoint(checkpoint)))
+    inputs = dict(boxes=random_boxes(4, size=64), scores=torch.rand(4), labels=torch.randint(3, (4,)))
+    inputs |= dict(image_size=torch.tensor([64.0, 160]), pixels=torch.randn(1, 3, 160, 64))
+    inputs |= dict(picture=torch.tensor(np.asarray(SCENE.resize((64, 160)))))
+    inputs = {name: inputs[name] for name in graph.example}
+    with torch.no_grad():
+        expected = graph.compute(**inputs)
+    assert len(expected[0])
+    for found, values in zip(session.run(None, {name: x.numpy() for name, x in inputs.items()}), expected, strict=True):
+        np.testing.assert_allclose(found, values, atol=1e-4)
 
 
 @pytest.mark.slow
