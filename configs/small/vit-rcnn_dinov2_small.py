@@ -55,7 +55,14 @@ model = dict(
     ),
     post_processor=dict(type="LearnedNMS"),
 )
+# The weights' mean over some 100 steps scores well at a high rate too. So validation can choose an early epoch, before
+# the model has learned a small data set by heart.
+average = dict(type="EMAHook", ema_type="ExpMomentumEMA", momentum=0.04, gamma=50, interval=4, update_buffers=True)
 stages = dict(
-    detector=dict(_base_.timed_stage, optim_wrapper=dict(optimizer=dict(type="MuonAdamW", lr=1.5e-3))),
+    detector=dict(
+        _base_.timed_stage,
+        optim_wrapper=dict(optimizer=dict(type="MuonAdamW", lr=1.5e-3)),
+        custom_hooks=[average],
+    ),
     post_processor=dict(_base_.learned_nms_stage, zooms=[(1.0, 1.0)]),  # Each zoom would cost a pass of the ViT.
 )

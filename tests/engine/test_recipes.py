@@ -47,10 +47,11 @@ def test_a_view_holds_the_usual_objects_and_fits_the_maps(width, height, share):
 @given(num_train=st.integers(5, 20000), speed=st.floats(0.01, 1))
 def test_a_schedule_fills_its_time_unless_the_data_is_too_small_or_too_large(num_train, speed):
     schedule = fit_schedule(Pace(2 * speed, speed, speed / 3, speed / 9), num_train, num_train // 4, seconds=1800)
-    assert 2 <= schedule.passes <= 80
+    enough = min(max(12, 1200 / num_train), 80)
+    assert 2 <= schedule.passes <= enough
     if schedule.passes > 2:
         assert schedule.box_seconds <= 1800.001
-    if schedule.passes < 80:
+    if schedule.passes < enough:
         assert schedule.box_seconds >= 1799.999
 
 

@@ -4,8 +4,11 @@ from dataclasses import dataclass
 
 from mmrel.engine.recipes.pace import Pace
 
-_PASSES = (2, 80)  # Over the training images. Fewer leave a model raw, and `FixedEpochSampler` repeats no more.
-_EPOCHS, _VALIDATIONS = 20, 3  # As in configs/_base_/timed_stage.py.
+# Over the training images. Fewer leave a model raw. With more it knows them by heart, which misleads learned NMS.
+_LEAST_PASSES, _ENOUGH_PASSES = 2, 12
+_ENOUGH_IMAGES = 1200  # A model from scratch needs these on the smallest data too.
+_MOST_PASSES = 80  # `FixedEpochSampler` repeats no more.
+_EPOCHS, _VALIDATIONS = 20, 5  # As in configs/_base_/timed_stage.py.
 _NMS_IMAGES, _NMS_PASSES = 4000, 40  # The most that learned NMS draws in its 1,000 steps.
 # What an image costs, as a multiple of what it costs learned NMS's training.
 _NMS_COMPARISON, _RELATION_TRAINING = 3, 3
@@ -28,14 +31,15 @@ class Schedule:
 
 
 def fit_schedule(pace: Pace, num_train: int, num_val: int, seconds: float, processes: int = 1) -> Schedule:
-    """The longest that takes at most `seconds` for boxes. Where there is too much data for that, the shortest."""
+    """The longest useful one that takes at most `seconds` for boxes. With too much data for that, the shortest."""
     nms_images = min(_NMS_IMAGES, _NMS_PASSES * num_train)
     predictions = (_VALIDATIONS + 1) * num_val + min(num_train, nms_images)
     fixed_seconds = pace.first_sight * (num_train + num_val) + pace.predicting * predictions
     fixed_seconds += pace.learning_nms * (nms_images + _NMS_COMPARISON * num_val)
     fixed_seconds /= processes
     pass_seconds = pace.training * num_train / processes
-    passes = min(max((seconds - fixed_seconds) / pass_seconds, _PASSES[0]), _PASSES[1])
+    useful_passes = min(max(_ENOUGH_PASSES, _ENOUGH_IMAGES / num_train), _MOST_PASSES)
+    passes = min(max((seconds - fixed_seconds) / pass_seconds, _LEAST_PASSES), useful_passes)
     relation_images = min(_RELATION_IMAGES, _RELATION_PASSES * num_train)
     relation_seconds = _RELATION_TRAINING * pace.learning_nms * relation_images
     relation_seconds += (pace.first_sight + pace.predicting) * (min(num_train, _THRESHOLD_IMAGES) + num_val)

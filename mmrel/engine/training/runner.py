@@ -40,6 +40,7 @@ class StageRunner(QuietRunner):
             return False
         barrier()  # Until the first process has written it.
         load_weights(self.detector, CheckpointLoader.load_checkpoint(best, "cpu")["state_dict"], best)
+        self._announce_new_weights()
         self.logger.info(f"Going back to the best weights, those of {Path(best).name}.")
         return True
 
@@ -49,8 +50,12 @@ class StageRunner(QuietRunner):
             return super().load_or_resume()
         for note in start_from(self._load_from, self.detector, self.cfg, self.train_dataloader.dataset.metainfo):
             self.logger.info(note)
-        self.call_hook("after_load_checkpoint", checkpoint=dict(state_dict=self.detector.state_dict(), meta={}))
+        self._announce_new_weights()
         self._has_loaded = True
+
+    def _announce_new_weights(self) -> None:
+        """`EMAHook` then starts its average from them."""
+        self.call_hook("after_load_checkpoint", checkpoint=dict(state_dict=self.detector.state_dict(), meta={}))
 
     def load_checkpoint(self, filename: str, map_location: object = "cpu") -> dict:
         """Called by mmengine's `resume`, which restores the optimiser and the schedulers from what this returns."""
