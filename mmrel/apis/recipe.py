@@ -11,6 +11,7 @@ from mmengine.logging import print_log
 from mmrel.apis.scene_graphs import SceneGraphs
 from mmrel.compat.checkpoint_io import load_file
 from mmrel.compat.runner import join_processes
+from mmrel.datasets.scene_dataset import is_held_out
 from mmrel.engine import Experiment
 from mmrel.engine.checkpoints.files import stored_config
 from mmrel.engine.checkpoints.literals import dump_literals, parse_literals
@@ -84,10 +85,11 @@ def _write_predictions(final: Path, cfg: Config, device: str | None) -> None:
     """Some validation images, as `mmrel predict` draws them."""
     dataset = cfg.val_dataloader.dataset
     scenes = open_folder(cfg.data).split(dataset.split).scenes
-    scenes = spread_over(scenes[1::5] if dataset.get("held_out") else scenes)
+    if dataset.get("held_out"):
+        scenes = [scene for number, scene in enumerate(scenes) if is_held_out(number)]
     model = SceneGraphs(final, device=device)
     tiles = []
-    for scene in scenes:
+    for scene in spread_over(scenes):
         graph = next(model(str(scene.path)))
         tiles.append(Tile(Path(scene.name).name, np.asarray(graph.rgb), graph.scene, model.classes, model.predicates))
     write_tiles(tiles, final.with_name("predictions.jpg"))

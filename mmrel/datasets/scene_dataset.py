@@ -27,7 +27,8 @@ from mmrel.structures import instances_of, relation_data
 NO_DATA = 'No data set is named. Pass --data DIR, or set data = "DIR" in the config.'
 
 
-def _held_out(number: int) -> bool:
+def is_held_out(number: int) -> bool:
+    """Whether the training image of this number serves for validation, where the data has no split for that."""
     return number % 5 == 1
 
 
@@ -99,7 +100,7 @@ class SceneDataset(BaseDetDataset):
         infos = [dict(img_id=number, scene=scene) for number, scene in enumerate(annotations.scenes)]
         for info, scene in zip(infos, self._candidates(folder, annotations.classes)):
             info["candidates"] = scene
-        return [info for number, info in enumerate(infos) if self.held_out in (None, _held_out(number))]
+        return [info for number, info in enumerate(infos) if self.held_out in (None, is_held_out(number))]
 
     def _has_step(self, kind: type) -> bool:
         return any(isinstance(step, kind) for step in walk(self.pipeline))
@@ -121,7 +122,7 @@ class SceneDataset(BaseDetDataset):
             return
         trained = folder.split(train_split)
         if self.held_out:
-            scenes = [scene for number, scene in enumerate(trained.scenes) if not _held_out(number)]
+            scenes = [scene for number, scene in enumerate(trained.scenes) if not is_held_out(number)]
             trained = replace(trained, scenes=scenes)
         self._metainfo.update(trained_triplets=trained.triplet_counts())
 

@@ -8,6 +8,7 @@ import torch
 from mmengine.config import Config
 from mmengine.dist import get_world_size
 
+from mmrel.datasets.scene_dataset import is_held_out
 from mmrel.engine.checkpoints.files import open_checkpoint
 from mmrel.engine.configs import load_config, with_options
 from mmrel.engine.recipes.from_detector import fine_tuning_recipe
@@ -74,7 +75,7 @@ def _image_counts(folder: DataFolder) -> tuple[int, int]:
     num_images = len(folder.split(folder.train_split).scenes)
     val_split = folder.first_of("val")
     if val_split is None:
-        held_out = math.ceil((num_images - 1) / 5)
+        held_out = sum(map(is_held_out, range(num_images)))
         return num_images - held_out, held_out
     val_scenes = folder.split(val_split).scenes
     if not any(len(scene.boxes) for scene in val_scenes):
