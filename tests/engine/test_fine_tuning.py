@@ -59,14 +59,14 @@ def predicate_rows(scenes, work_dir, name_map):
 
 def test_a_name_map_carries_over_a_predicate_of_another_name(scenes, tmp_path):
     shipped = open_checkpoint("default")
-    expected = shipped.weights["relation_head.w_r.weight"][shipped.predicates.index("on the left of")]
-    assert torch.equal(predicate_rows(scenes, tmp_path, {"Left_of": "on the left of"})["left of"], expected)
+    expected = shipped.weights["relation_head.w_r.weight"][shipped.predicates.index("under")]
+    assert torch.equal(predicate_rows(scenes, tmp_path, {"Left_of": "under"})["left of"], expected)
 
 
 @pytest.mark.parametrize(
     "name_map, message",
     [
-        ({"lft of": "on the left of"}, "the data has no class or predicate 'lft of'"),
+        ({"lft of": "under"}, "the data has no class or predicate 'lft of'"),
         ({"left of": "person"}, "'person' is not among the predicates"),
         (["left of"], "as a dict"),
     ],
