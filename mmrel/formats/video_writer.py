@@ -21,20 +21,20 @@ class VideoWriter:
     def __init__(self, path: Path) -> None:
         self._container = av.open(str(path.absolute()), "w", format="mp4", container_options=_CONTAINER)
         self._stream = self._container.add_stream("libx264", options=_ENCODER)
-        self._stream.pix_fmt = "yuv420p"
+        self._stream.codec_context.pix_fmt = "yuv420p"
         self._stream.time_base = self._stream.codec_context.time_base = Fraction(1, _TICKS)
         self._last_tick = -1
         self._next_key_frame = 0.0
 
     def write(self, rgb: np.ndarray, seconds: float, duration: float) -> None:
         """`rgb` [H, W, 3] is shown from `seconds` until the next frame, or for `duration` if it is the last."""
-        stream = self._stream
+        codec = self._stream.codec_context
         if self._last_tick < 0:
-            stream.height, stream.width = (side + side % 2 for side in rgb.shape[:2])
+            codec.height, codec.width = (side + side % 2 for side in rgb.shape[:2])
         frame = av.VideoFrame.from_ndarray(rgb, "rgb24").reformat(
-            stream.width,
-            stream.height,
-            stream.pix_fmt,
+            codec.width,
+            codec.height,
+            codec.pix_fmt,
             dst_colorspace=Colorspace.ITU709,
             dst_color_range=ColorRange.MPEG,
         )
@@ -43,7 +43,7 @@ class VideoWriter:
         if seconds >= self._next_key_frame:
             frame.pict_type = PictureType.I
             self._next_key_frame = seconds + _KEY_FRAME_SECONDS
-        for packet in stream.encode(frame):  # With zero latency, these are this frame's own.
+        for packet in self._stream.encode(frame):  # With zero latency, these are this frame's own.
             packet.duration = max(round(duration * _TICKS), 1)
             self._container.mux(packet)
 

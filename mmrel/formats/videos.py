@@ -13,6 +13,8 @@ from mmrel.formats.containers import is_cut_short
 
 USUAL_FPS = 25.0  # Where a camera or a file does not say.
 _BLANK_BYTES = 512
+# Before version 19, which needs Python 3.11, PyAV refuses a title that is not UTF-8 unless it is told otherwise.
+_ANY_TAGS: dict = dict(metadata_errors="replace") if int(av.__version__.split(".")[0]) < 19 else {}
 
 
 class Frame(NamedTuple):
@@ -71,7 +73,7 @@ class _Decoder:
 
     def __init__(self, path: Path) -> None:
         try:
-            self._container = av.open(str(path.absolute()), metadata_errors="replace")
+            self._container = av.open(str(path.absolute()), **_ANY_TAGS)
         except av.FFmpegError as error:
             raise MMRelError(f"{path}: cannot be read as a video: {error.strerror}.") from error
         stream = self._container.streams.best("video")
@@ -79,7 +81,7 @@ class _Decoder:
             self._container.close()
             raise MMRelError(f"{path}: cannot be read as a video: it has no pictures, or none in a known codec.")
         self._stream = stream
-        self._stream.thread_type = "AUTO"
+        self._stream.codec_context.thread_type = "AUTO"
         stated_fps = float(self._stream.guessed_rate or 0)
         self.fps = stated_fps if 0 < stated_fps < 1000 else USUAL_FPS
         self._tick = float(self._stream.time_base or 0)

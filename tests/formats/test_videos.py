@@ -96,6 +96,18 @@ def test_a_phones_video_is_turned_and_mirrored_as_it_says(tmp_path, turns, is_mi
     assert np.array_equal(frame.bgr > 128, (np.fliplr(expected) if is_mirrored else expected) > 128)
 
 
+def test_a_title_that_is_not_utf8_does_no_harm(tmp_path):
+    path = tmp_path / "titled.mov"
+    with av.open(str(path), "w") as video:
+        video.metadata["title"] = "Cafe"
+        stream = video.add_stream("mpeg4", width=48, height=32)
+        stream.metadata["handler_name"] = "Cafe"
+        video.mux(stream.encode(av.VideoFrame.from_ndarray(np.zeros((32, 48, 3), np.uint8))) + stream.encode())
+    assert b"Cafe" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"Cafe", "Café".encode("latin-1")))
+    assert len(list(read_video(path))) == 1
+
+
 def test_a_written_video_keeps_colours_and_times_and_plays_before_it_is_closed(tmp_path):
     times, video = [0, 0.1, 0.15, 1, 2.5, 2.6, 5], VideoWriter(tmp_path / "clip.mp4")
     for seconds in times:
