@@ -31,6 +31,7 @@ def tool(monkeypatch):
 
 
 @pytest.mark.skipif(not HAS_SAFE_GLOBALS, reason="opening mmengine's checkpoints safely takes torch 2.6")
+@pytest.mark.usefixtures("with_bfloat16")
 def test_train_takes_its_flags_in_every_stage_and_resumes_from_a_path(tool, scenes, tmp_path):
     def arguments(folder, epochs):
         options = {"data": scenes, "train_cfg.max_epochs": epochs, "auto_scale_lr.base_batch_size": 8}

@@ -29,6 +29,7 @@ class GivenCandidates(BaseDetector):
         "This model was trained on --candidates, so it takes boxes and not images. Score it with "
         "`mmrel test --candidates FILE`, or call it through mmrel.apis.load_learned_nms."
     )
+    parts_in_16_bits = ()
 
     def __init__(self, num_classes: int, test_cfg: dict | None = None) -> None:
         super().__init__(data_preprocessor=_WithoutPixels())
