@@ -14,6 +14,7 @@ from mmengine.logging import print_log
 from mmengine.structures import InstanceData
 
 from mmrel.datasets.flips import flip_chances, relabel_in_flips
+from mmrel.datasets.kept_images import KeptImages
 from mmrel.datasets.loading import use_upright_loading
 from mmrel.datasets.mirroring import Mirror, axes_of, check_pairs, mirror_along, stated_pairs
 from mmrel.datasets.transforms import LoadNoImage, LoadRelations, refuse_unfollowable, walk
@@ -52,6 +53,7 @@ class SceneDataset(BaseDetDataset):
         mirrored: for the axes "horizontal" and "vertical", classes and predicates, and what a mirror makes of them.
         candidates: COCO results files. Each sample then carries its `given_candidates`.
         held_out: True for every fifth image alone, False for the others, and None for all.
+        keep_gb: so much memory may hold resized images, in each loader worker, so that they are decoded only once.
         base: `BaseDetDataset`'s arguments, with the folder as `data_root`.
     """
 
@@ -63,6 +65,7 @@ class SceneDataset(BaseDetDataset):
         mirrored: dict[str, dict[str, str]] | None = None,
         candidates: Sequence[str] = (),
         held_out: bool | None = None,
+        keep_gb: float = 0,
         **base: Any,
     ) -> None:
         self.split = split
@@ -77,6 +80,7 @@ class SceneDataset(BaseDetDataset):
             relabel_in_flips(base.get("pipeline"))
         super().__init__(**base)
         use_upright_loading(self.pipeline.transforms)
+        self._kept_images = KeptImages(self.pipeline.transforms, 1e9 * keep_gb) if keep_gb else None
 
     def load_data_list(self) -> list[dict]:
         if not self.data_root:
@@ -172,7 +176,7 @@ class SceneDataset(BaseDetDataset):
         info = self.get_data_info(idx)
         truth = info.pop("truth")
         candidates = info.pop("candidates", None)
-        packed = self.pipeline(info)
+        packed = self._kept_images(info) if self._kept_images else self.pipeline(info)
         if candidates is not None:
             packed["data_samples"].given_candidates = instances_of(candidates)
         # Test-time augmentation packs a list of samples.

@@ -106,7 +106,7 @@ def _keeps_ratio(step: dict) -> bool:
 def _for_device(cfg: Config, device: torch.device) -> dict:
     options: dict = {"model.amp": low_precision(device.type) is not None}
     if device.type == "cpu":  # Workers would only take cores from the model.
-        return options
+        return options | {"train_dataloader.dataset.keep_gb": 2, "val_dataloader.dataset.keep_gb": 0.5}
     workers = min(_GPU_WORKERS, (os.cpu_count() or 1) // get_world_size())
     rate = cfg.stages.detector.optim_wrapper.optimizer.lr
     return options | {

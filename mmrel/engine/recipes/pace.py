@@ -27,6 +27,7 @@ from mmrel.structures import Detections
 
 _TIMED_BATCHES = 3
 _NUM_CANDIDATES = 400
+_STAGES = 2  # The detector's and learned NMS's each load the images anew.
 
 
 @dataclass
@@ -59,10 +60,12 @@ def measure_pace(run: Config) -> Pace:
         batches = chain.from_iterable(repeat(loader))  # An epoch of a few images may have too few.
         _time_a_batch(model, optimiser, batches, device)  # The first also sets the kernels up.
         rows = [_time_a_batch(model, optimiser, batches, device) for _ in range(_TIMED_BATCHES)]
-    loading, first_step, step, predicting, learning_nms = np.median(rows, axis=0) / cfg.train_dataloader.batch_size
+    first_loading, first_step, step, predicting, learning_nms = np.median(rows, axis=0) / cfg.train_dataloader.batch_size
+    loading = min(_seconds(lambda: loader.dataset[0], device) for _ in range(2))  # The data set may keep it.
     if cfg.train_dataloader.num_workers:
-        loading = 0
-    times = max(first_step - step, 0), step + loading, predicting + loading, learning_nms + loading
+        first_loading = loading = 0
+    first_sight = max(first_step - step, 0) + _STAGES * max(first_loading - loading, 0)
+    times = first_sight, step + loading, predicting + loading, learning_nms + loading
     return Pace(*map(float, times))
 
 

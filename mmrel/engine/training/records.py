@@ -40,7 +40,7 @@ _DECISIVE_KEYS = (
     "custom_hooks",
 )
 # Left out at any depth below those. The content of the files that `_PLACE_KEYS` name is in `Record.inputs`.
-_LOADING_KEYS = ("num_workers", "persistent_workers", "prefetch_factor", "pin_memory")
+_LOADING_KEYS = ("num_workers", "persistent_workers", "prefetch_factor", "pin_memory", "keep_gb")
 _SPEED_KEYS = ("amp", "fast", "with_cp", "fused")
 _PLACE_KEYS = ("data_root", "ann_file", "data_prefix", "backend_args", "candidates", "_scope_")
 _RESULT_KEYS = ("triplet_thr",)  # Training sets these, so a finished run's config.py has them.
