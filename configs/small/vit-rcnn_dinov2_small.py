@@ -56,8 +56,10 @@ model = dict(
     post_processor=dict(type="LearnedNMS"),
 )
 # The weights' mean over some 100 steps scores well at a high rate too. So validation can choose an early epoch, before
-# the model has learned a small data set by heart.
-average = dict(type="EMAHook", ema_type="ExpMomentumEMA", momentum=0.04, gamma=50, interval=4, update_buffers=True)
+# the model has learned a small data set by heart. mmdet's own average would round the ViT's weights, and so void its tokens.
+average = dict(
+    type="EMAHook", ema_type="MomentumAnnealingEMA", momentum=0.04, gamma=12, interval=4, update_buffers=True
+)
 stages = dict(
     detector=dict(
         _base_.timed_stage,

@@ -95,6 +95,8 @@ def test_the_best_weights_are_kept_and_not_the_last(scenes, tmp_path, monkeypatc
     final = open_checkpoint(train("vit-rcnn_dinov2_small", scenes, tmp_path, options=options)).weights
     second, last = (CheckpointLoader.load_checkpoint(f"{tmp_path}/epoch_{n}.pth")["state_dict"] for n in (2, 3))
     torch.testing.assert_close(final, second)
+    # To the last bit, or later stages could not use the tokens that were kept.
+    assert all(torch.equal(final[name], last[name]) for name in final if name.startswith("backbone."))
     assert not torch.equal(final["neck.project.weight"], last["neck.project.weight"])
 
 
