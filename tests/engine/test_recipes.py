@@ -7,12 +7,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from mmdet.apis import inference_detector, init_detector
+from mmdet.registry import HOOKS, MODELS
 from mmengine.runner import CheckpointLoader
 from PIL import Image
 
 from mmrel.apis import test, train
 from mmrel.cli.main import main
 from mmrel.engine.checkpoints.files import open_checkpoint
+from mmrel.engine.configs import load_config
 from mmrel.engine.recipes.pace import Pace
 from mmrel.engine.recipes.schedule import fit_schedule
 from mmrel.engine.recipes.sizes import Sizes
@@ -95,9 +97,16 @@ def test_the_best_weights_are_kept_and_not_the_last(scenes, tmp_path, monkeypatc
     final = open_checkpoint(train("vit-rcnn_dinov2_small", scenes, tmp_path, options=options)).weights
     second, last = (CheckpointLoader.load_checkpoint(f"{tmp_path}/epoch_{n}.pth")["state_dict"] for n in (2, 3))
     torch.testing.assert_close(final, second)
-    # To the last bit, or later stages could not use the tokens that were kept.
-    assert all(torch.equal(final[name], last[name]) for name in final if name.startswith("backbone."))
     assert not torch.equal(final["neck.project.weight"], last["neck.project.weight"])
+
+
+def test_the_moving_average_leaves_frozen_weights_exact_so_that_kept_tokens_serve_later_stages():
+    (hook,) = load_config("vit-rcnn_dinov2_small").stages.detector.custom_hooks
+    frozen = torch.nn.Linear(30, 30)
+    average = MODELS.build(HOOKS.build(hook).ema_cfg, default_args=dict(model=frozen))
+    for _ in range(100):
+        average.update_parameters(frozen)
+    assert torch.equal(average.module.weight, frozen.weight)
 
 
 @pytest.mark.parametrize("name", ["detr", pytest.param("relation-cascade-mask-rcnn", marks=pytest.mark.slow)])
