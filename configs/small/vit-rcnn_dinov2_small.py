@@ -16,7 +16,14 @@ model = dict(
     backbone=dict(type="FrozenDINOv2", init_cfg=dict(type="Pretrained", checkpoint="hf://facebook/dinov2-small")),
     num_patches=32,
     views=dict(size=(448, 448)),
-    neck=dict(type="PixelTokenNeck", in_channels=3 * 384, channels=64, token_channels=256, raw_channels=384),
+    neck=dict(
+        type="PixelTokenNeck",
+        in_channels=3 * 384,
+        channels=64,
+        token_channels=256,
+        raw_channels=384,
+        channel_dropout=0.4,
+    ),
     rpn_head=dict(
         type="GFLHead",  # It reads one map for each stride, and so leaves out the neck's fifth.
         in_channels=64,
@@ -66,5 +73,5 @@ stages = dict(
         optim_wrapper=dict(optimizer=dict(type="MuonAdamW", lr=1.5e-3)),
         custom_hooks=[average],
     ),
-    post_processor=dict(_base_.learned_nms_stage, zooms=[(1.0, 1.0)]),  # Each zoom would cost a pass of the ViT.
+    post_processor=dict(_base_.learned_nms_stage, zooms=[(1.0, 1.0)]),  # Thinned tokens serve better, at no cost.
 )

@@ -66,6 +66,23 @@ def test_the_vit_sees_each_image_once_and_the_cache_changes_nothing(tmp_path):
     assert losses(cached, 0) != losses(cached, 1) and len(calls) == 2
 
 
+def test_training_and_learned_nms_see_only_some_of_the_tokens_channels_and_prediction_all():
+    model, seen = tiny_vit_rcnn(**{"model.post_processor": dict(type="LearnedNMS")}), []
+    model.base.neck.project.register_forward_pre_hook(lambda _, tokens: seen.append(tokens[0].abs().amax((0, 1)) > 0))
+    inputs, samples = torch.randn(1, 3, 96, 96), [sample_of(random_boxes(3, size=90))]
+    for _ in range(2):
+        model.base.train().loss(inputs, samples)
+    for _ in range(2):
+        model.frozen_pass.candidates(model.eval(), inputs, samples)
+    with torch.no_grad():
+        model.predict(inputs, samples)
+
+    first_view, second_view, for_nms, for_nms_again, predicting = seen
+    assert all(0.2 < channels.float().mean() < 0.85 for channels in (first_view, second_view, for_nms))
+    assert not torch.equal(first_view, second_view)
+    assert torch.equal(for_nms, for_nms_again) and predicting.all()
+
+
 @pytest.mark.parametrize("amp", [False, True])
 @pytest.mark.parametrize("boxes", [[], [[10, 10, 10, 10]], [[10, 10, 40, 40]] * 3])
 def test_awkward_boxes_give_finite_gradients(boxes, amp, with_bfloat16):

@@ -60,7 +60,9 @@ def measure_pace(run: Config) -> Pace:
         batches = chain.from_iterable(repeat(loader))  # An epoch of a few images may have too few.
         _time_a_batch(model, optimiser, batches, device)  # The first also sets the kernels up.
         rows = [_time_a_batch(model, optimiser, batches, device) for _ in range(_TIMED_BATCHES)]
-    first_loading, first_step, step, predicting, learning_nms = np.median(rows, axis=0) / cfg.train_dataloader.batch_size
+    first_loading, first_step, step, predicting, learning_nms = (
+        np.median(rows, axis=0) / cfg.train_dataloader.batch_size
+    )
     loading = min(_seconds(lambda: loader.dataset[0], device) for _ in range(2))  # The data set may keep it.
     if cfg.train_dataloader.num_workers:
         first_loading = loading = 0

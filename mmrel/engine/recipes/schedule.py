@@ -11,7 +11,7 @@ _MOST_PASSES = 80  # `FixedEpochSampler` repeats no more.
 _EPOCHS, _VALIDATIONS = 20, 5  # As in configs/_base_/timed_stage.py.
 _NMS_IMAGES, _NMS_PASSES = 4000, 40  # The most that learned NMS draws in its 1,000 steps.
 # What an image costs, as a multiple of what it costs learned NMS's training.
-_NMS_COMPARISON, _RELATION_TRAINING = 3, 3
+_NMS_COMPARISON, _RELATION_TRAINING = 3, 7
 _RELATION_IMAGES, _RELATION_PASSES = 2400, 24  # The most that the head of drnet_pixels draws.
 _THRESHOLD_IMAGES = 100
 

@@ -118,7 +118,8 @@ def _zoomed_candidates(model: Any, pixels: Tensor, sample: DetDataSample, zoom: 
     x_factor = stretched.shape[3] / pixels.shape[3]
     height, width = sample.img_shape[:2]
     sample.set_metainfo(dict(img_shape=(round(height * y_factor), round(width * x_factor))))
-    found = model.shortlist(_maps(model, stretched, sample), [sample])
+    sample.set_metainfo(dict(batch_input_shape=tuple(stretched.shape[2:])))
+    found = model.shortlist(model.unfamiliar_maps(stretched, [sample]), [sample])
     boxes = found.boxes / found.boxes.new_tensor([x_factor, y_factor, x_factor, y_factor])
     return vars(replace(found, boxes=boxes))
 

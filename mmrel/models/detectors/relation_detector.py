@@ -219,6 +219,11 @@ class RelationDetector(BaseDetector):
         with self._detector_for(inputs, samples) as detector:
             return self.source.reading(detector).extract_maps(self._in_own_layout(inputs), samples)
 
+    def unfamiliar_maps(self, inputs: Tensor, samples: SampleList) -> Sequence[Tensor]:
+        """In their place, for the images that learned NMS trains on."""
+        with self._detector_for(inputs, samples) as detector:
+            return self.source.reading(detector).unfamiliar_maps(self._in_own_layout(inputs), samples)
+
     def propose(self, maps: Sequence[Tensor], samples: SampleList) -> list[InstanceData]:
         """A two-stage detector's proposals, as at test time."""
         with self._in_own_precision() as detector:

@@ -74,6 +74,10 @@ class DetectionSource(ABC):
         """The feature maps, [B, C, H / stride, W / stride] each. The other methods get this very object back."""
         return self.detector.extract_feat(inputs)
 
+    def unfamiliar_maps(self, inputs: Tensor, samples: SampleList) -> Sequence[Tensor]:
+        """Maps of training images on which the detector errs as it does on new ones, if the source knows a way."""
+        return self.extract_maps(inputs, samples)
+
     @abstractmethod
     def candidates(
         self, maps: Sequence[Tensor], samples: SampleList, min_score: float, shortlist: Shortlist | None = None

@@ -94,3 +94,15 @@ class ViTRCNNSource(RoISource):
 
     def extract_maps(self, inputs: Tensor, samples: SampleList) -> Sequence[Tensor]:
         return self.detector.extract_feat(self.detector.whole_views(inputs, samples))
+
+    def unfamiliar_maps(self, inputs: Tensor, samples: SampleList) -> Sequence[Tensor]:
+        """The detector knows its training images by their tokens, but not by half of their channels."""
+        views = self.detector.whole_views(inputs, samples)
+        return self.detector.extract_feat(views._replace(tokens=list(map(_with_half_of_the_channels, views.tokens))))
+
+
+def _with_half_of_the_channels(tokens: Tensor) -> Tensor:
+    """`tokens` [rows, columns, D] choose the half themselves, so that kept outputs equal new ones."""
+    seed = int(fingerprint("", [tokens[0, 0]])[:8], 16)
+    is_kept = torch.rand(tokens.shape[2], generator=torch.Generator().manual_seed(seed)) < 0.5
+    return 2 * tokens * is_kept.to(tokens.device)

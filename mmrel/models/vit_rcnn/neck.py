@@ -34,6 +34,8 @@ class PixelTokenNeck(nn.Module):
         channels: of the pyramid.
         token_channels: of the projected tokens.
         raw_channels: so many of the tokens' last channels are returned as they are, for `ClassMeans`.
+        channel_dropout: the share of the tokens' channels that a training view lacks. An image's tokens never change,
+            so with all of them the detector would learn it by heart.
     """
 
     def __init__(
@@ -43,12 +45,14 @@ class PixelTokenNeck(nn.Module):
         token_channels: int = 256,
         raw_channels: int = 0,
         dropout: float = 0.1,
+        channel_dropout: float = 0.0,
     ) -> None:
         super().__init__()
         self.raw_channels = raw_channels
         wide = 2 * channels
         self.project = nn.Linear(in_channels, token_channels)
         self.dropout = nn.Dropout(dropout)
+        self.channel_dropout = nn.Dropout(channel_dropout)
         self.tokens8 = nn.Linear(token_channels, channels)
         self.tokens16 = nn.Conv2d(token_channels, wide, 1)
 
@@ -72,7 +76,8 @@ class PixelTokenNeck(nn.Module):
     def forward(self, views: Views) -> tuple[Tensor, ...]:
         from_pixels = self.pixels8(views.pixels.contiguous(memory_format=torch.channels_last))
         height, width = from_pixels.shape[2:]
-        projected = [self.project(tokens) for tokens in views.tokens]  # [rows, columns, token_channels] each
+        thinned = [tokens * self.channel_dropout(torch.ones_like(tokens[0, 0])) for tokens in views.tokens]
+        projected = [self.project(tokens) for tokens in thinned]  # [rows, columns, token_channels] each
         narrow = [self.tokens8(self.dropout(F.gelu(tokens))) for tokens in projected]
         from_tokens = _in_windows(narrow, views.windows, height, width)
         token_map = _in_windows(projected, views.windows, height // 2, width // 2)
