@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -15,6 +16,12 @@ settings.register_profile(
     "quick", max_examples=25, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def quick_garbage_collection():
+    """mmengine collects garbage for each data set, which would walk all that has been imported, for half a second."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -47,7 +47,7 @@ def test_the_interpreter_gives_the_formula_and_its_gradients():
     subprocess.run([sys.executable, "-c", code], env=os.environ | dict(TRITON_INTERPRET="1"), cwd=ROOT, check=True)
 
 
-@pytest.mark.parametrize("capability, dtype", [(80, "fp32"), (90, "bf16")])
+@pytest.mark.parametrize("capability, dtype", [pytest.param(80, "fp32", marks=pytest.mark.slow), (90, "bf16")])
 @pytest.mark.parametrize("name", ["forward_kernel", "backward_kernel"])
 def test_compiles_and_fits_in_shared_memory(name, capability, dtype):
     from triton.backends.compiler import GPUTarget

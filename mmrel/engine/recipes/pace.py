@@ -27,6 +27,7 @@ from mmrel.structures import Detections
 
 _TIMED_BATCHES = 3
 _NUM_CANDIDATES = 400
+_OVERHEAD = 1.25  # A run also averages weights, reads kept tokens from disk and writes checkpoints.
 _STAGES = 2  # The detector's and learned NMS's each load the images anew.
 
 
@@ -68,7 +69,7 @@ def measure_pace(run: Config) -> Pace:
         first_loading = loading = 0
     first_sight = max(first_step - step, 0) + _STAGES * max(first_loading - loading, 0)
     times = first_sight, step + loading, predicting + loading, learning_nms + loading
-    return Pace(*map(float, times))
+    return Pace(*(_OVERHEAD * float(seconds) for seconds in times))
 
 
 def _time_a_batch(model: Any, optimiser: Any, batches: Iterator[dict], device: torch.device) -> list[float]:
