@@ -15,6 +15,7 @@ from mmrel.apis import test, train
 from mmrel.cli.main import main
 from mmrel.engine.checkpoints.files import open_checkpoint
 from mmrel.engine.configs import load_config
+from mmrel.engine.recipes.choosing import choose_recipe
 from mmrel.engine.recipes.pace import Pace
 from mmrel.engine.recipes.schedule import fit_schedule
 from mmrel.engine.recipes.sizes import Sizes
@@ -25,6 +26,7 @@ from tests.helpers import TINY_VIT, as_arguments
 RELEASED = Path(__file__).parents[1] / "released"
 SHORT = {"train_cfg.max_epochs": 1, "stages.detector.train_cfg.val_begin": 1, "image_scale": (96, 96)}
 TINY_RELATIONS = {"model.pairing.max_boxes": 8, "model.relation_head.pixels.size": 64}
+THINNING = "model.neck.channel_dropout"
 BOXES_ONLY = {"model.pair_filter": None, "model.relation_head": None}
 
 
@@ -55,6 +57,13 @@ def test_a_schedule_fills_its_time_unless_the_data_is_too_small_or_too_large(num
         assert schedule.box_seconds <= 1800.001
     if schedule.passes < enough:
         assert schedule.box_seconds >= 1799.999
+
+
+@pytest.mark.parametrize("minutes, options, share", [(30, {}, 0.4), (0.001, {}, 0), (0.001, {THINNING: 0.2}, 0.2)])
+def test_tokens_are_thinned_only_in_a_long_schedule_or_on_request(scenes, monkeypatch, minutes, options, share):
+    monkeypatch.setattr("mmrel.engine.recipes.choosing.measure_pace", lambda _: Pace(0.2, 0.1, 0.05, 0.02))
+    cfg, _ = choose_recipe(options | dict(data=str(scenes)), minutes)
+    assert cfg.model.neck.channel_dropout == share
 
 
 @pytest.fixture(scope="module")

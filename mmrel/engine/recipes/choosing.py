@@ -25,6 +25,7 @@ from mmrel.models.vit_rcnn import FrozenDINOv2
 _LEAST_IMAGES = 5  # Without a validation split, every fifth is held out.
 _GPU_BATCH_SIZE, _GPU_WORKERS = 8, 8
 _MOST_PATCHES = 32  # The ViT costs more than the square of their number.
+_MANY_PASSES = 10
 _TOKEN_GB = 2.4e-3  # What an image's tokens take on disk, at most.
 
 
@@ -59,6 +60,7 @@ def choose_recipe(options: dict, minutes: float) -> Recipe:
 
     schedule = fit_schedule(measure_pace(cfg), num_train, num_val, 60 * minutes, get_world_size())
     cfg = with_options(cfg, {"stages.detector.train_dataloader.sampler.length": schedule.epoch_length})
+    cfg = with_options(cfg, _for_schedule(cfg, schedule, options))
     summary = f"{num_train:,} training and {num_val:,} validation images, {len(folder.classes)} classes"
     return Recipe(cfg, _description(cfg, summary, start, device, schedule))
 
@@ -117,6 +119,13 @@ def _for_device(cfg: Config, device: torch.device) -> dict:
         "stages.detector.auto_scale_lr.base_batch_size": _GPU_BATCH_SIZE,
         "stages.detector.optim_wrapper.optimizer.lr": rate * (_GPU_BATCH_SIZE / cfg.train_dataloader.batch_size) ** 0.5,
     }
+
+
+def _for_schedule(cfg: Config, schedule: Schedule, options: dict) -> dict:
+    """Thinned tokens keep a detector from learning its images by heart. In a few passes they only slow it down."""
+    key = "model.neck.channel_dropout"
+    is_short = cfg.model.base == "ViTRCNN" and schedule.passes < _MANY_PASSES
+    return {key: 0.0} if is_short and key not in options else {}
 
 
 def _relation_stages() -> dict:
