@@ -63,7 +63,8 @@ model = dict(
     post_processor=dict(type="LearnedNMS"),
 )
 # The weights' mean over some 100 steps scores well at a high rate too. So validation can choose an early epoch, before
-# the model has learned a small data set by heart. mmdet's own average would round the ViT's weights, and so void its tokens.
+# the model has learned a small data set by heart.
+# Not mmdet's own average, which would round the ViT's weights and so void the tokens that were kept.
 average = dict(
     type="EMAHook", ema_type="MomentumAnnealingEMA", momentum=0.04, gamma=12, interval=4, update_buffers=True
 )

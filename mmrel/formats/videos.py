@@ -122,7 +122,9 @@ class _Decoder:
 def _display_matrix(frame: av.VideoFrame) -> np.ndarray:
     """[2, 2], which takes a stored pixel's row vector (x, y) to the one that is shown. A phone turns a video by it."""
     stated = frame.side_data.get("DISPLAYMATRIX")
-    return np.eye(2) if stated is None else np.frombuffer(stated, np.int32).reshape(3, 3)[:2, :2].astype(float)
+    if stated is None:
+        return np.eye(2)
+    return np.frombuffer(bytes(stated), np.int32).reshape(3, 3)[:2, :2].astype(float)
 
 
 def _upright(stored: np.ndarray, matrix: np.ndarray) -> np.ndarray:

@@ -1,6 +1,8 @@
 """Rounds of label, train and suggest, with real models."""
 
+import gc
 import shutil
+import time
 
 import numpy as np
 import pytest
@@ -11,6 +13,15 @@ from mmrel.formats.folder import DataFolder
 from mmrel.labelling.suggestions import Suggester
 from tests.labelling.browsing import drag, go_to, open_page, press, rows, saved
 from tests.labelling.helpers import trained_on
+
+
+def loaded(model):
+    """Before 3.11.8, Python's `ast.parse` fails if a finaliser or another thread parses too, as Playwright's may."""
+    gc.collect()
+    suggester = Suggester(model)
+    while suggester.is_loading:
+        time.sleep(0.02)
+    return suggester
 
 
 def wait_for_model(page):
@@ -42,7 +53,7 @@ def label_as_annotated(page, scene, classes, predicates):
 
 def open_with(context, serve, photos, model, settled):
     """The page, once it is known that the model suggests nothing again that was labelled or rejected."""
-    page = open_page(context, serve(photos, model and Suggester(model)))
+    page = open_page(context, serve(photos, model and loaded(model)))
     for name, (_, rejected) in settled.items():
         go_to(page, name)
         wait_for_model(page)
@@ -103,7 +114,7 @@ def test_three_rounds_on_hand_drawn_diagrams(context, serve, tmp_path, real_data
 
 def test_a_detector_suggests_boxes_and_a_bad_checkpoint_is_named(context, serve, folder, drnet, scenes, tmp_path):
     photos = shutil.copytree(scenes / "images", tmp_path / "bare")
-    page = open_page(context, serve(photos, Suggester(drnet / "final.pth")))
+    page = open_page(context, serve(photos, loaded(drnet / "final.pth")))
     page.fill("#threshold", "0.05")
     page.locator("#threshold").blur()
     wait_for_model(page)
