@@ -136,6 +136,8 @@ def test_names_never_cover_each_other_and_a_hidden_one_shows_when_pointed_at(pag
     write_report(tmp_path, [report_entry(crowd) | dict(preview=None)], CLASSES, [])
     page.goto((tmp_path / "index.html").as_uri())
     page.wait_for_selector("#picture .name")
+    # The page's resize observer draws everything anew in the first frame.
+    page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
     rects = page.locator("#picture .name:visible").evaluate_all(
         "all => all.map(one => one.firstChild.getBBox()).map(({x, y, width, height}) => [x, y, x + width, y + height])"
     )
